@@ -1,0 +1,31 @@
+project('ckptfs', 'cpp',
+  version: '1.0.0',
+  meson_version: '>=0.61',
+  default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'])
+
+add_project_arguments(
+  '-D_FILE_OFFSET_BITS=64',
+  '-DCKPTFS_VERSION="@0@"'.format(meson.project_version()),
+  # Stored predictions must come out the same on every CPU, so a*b+c is never fused.
+  '-ffp-contract=off',
+  '-Wshadow',
+  '-Wno-missing-field-initializers',
+  language: 'cpp')
+
+threads = dependency('threads')
+fmt = dependency('fmt')
+spdlog = dependency('spdlog')
+xxhash = dependency('libxxhash')
+lz4 = dependency('liblz4')
+zstd = dependency('libzstd')
+highway = dependency('libhwy')
+sqlite = dependency('sqlite3')
+fuse = dependency('fuse3')
+json = dependency('nlohmann_json')
+eigen = dependency('eigen3', include_type: 'system')
+
+subdir('src')
+subdir('tools')
+if get_option('tests')
+  subdir('tests')
+endif

@@ -1,0 +1,91 @@
+#include "base/bytes.h"
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <new>
+
+#include "base/error.h"
+
+namespace ckptfs {
+namespace {
+
+constexpr std::align_val_t kAlignment{64};
+constexpr size_t kSmallestRecycled = 64 * kKiB;
+constexpr size_t kRecycledClasses = 6;  // powers of two, 64 KiB to 2 MiB
+constexpr size_t kSpareBytesPerClass = 8 * kMiB;
+
+struct Spares {
+  std::mutex mutex;
+  std::vector<uint8_t*> free;
+};
+
+// Null for sizes that are not recycled.
+Spares* spares_for(size_t capacity) {
+  // Never destroyed: buffers in other static objects may be released after it would be.
+  static auto* const classes = new std::array<Spares, kRecycledClasses>;
+  if (capacity < kSmallestRecycled) return nullptr;
+  const size_t index = std::bit_width((capacity - 1) / kSmallestRecycled);
+  return index < kRecycledClasses ? &(*classes)[index] : nullptr;
+}
+
+}  // namespace
+
+Buffer::Buffer(size_t size) : size_(size) {
+  size_t capacity = size;
+  uint8_t* memory = nullptr;
+  if (Spares* spares = spares_for(size)) {
+    capacity = std::bit_ceil(size);
+    const std::lock_guard lock(spares->mutex);
+    if (!spares->free.empty()) {
+      memory = spares->free.back();
+      spares->free.pop_back();
+    }
+  }
+  if (memory == nullptr) memory = static_cast<uint8_t*>(::operator new(capacity, kAlignment));
+  memory_ = {memory, Release{capacity}};
+}
+
+void Buffer::Release::operator()(uint8_t* memory) const {
+  if (Spares* spares = spares_for(capacity)) {
+    const std::lock_guard lock(spares->mutex);
+    if (spares->free.size() * capacity < kSpareBytesPerClass) {
+      spares->free.push_back(memory);
+      return;
+    }
+  }
+  ::operator delete(memory, kAlignment);
+}
+
+void Buffer::resize(size_t size) {
+  if (size <= this->size()) {
+    size_ = size;
+    return;
+  }
+  Buffer grown(size);
+  std::fill(std::ranges::copy(view(), grown.data()).out, grown.data() + size, 0);
+  *this = std::move(grown);
+}
+
+Slice slice_of(Buffer buffer) {
+  auto owner = std::make_shared<const Buffer>(std::move(buffer));
+  return {owner, owner->view()};
+}
+
+size_t copy_slices(const Slices& slices, MutableBytes out) {
+  size_t copied = 0;
+  for (const Slice& slice : slices) {
+    std::ranges::copy(slice.bytes, out.data() + copied);
+    copied += slice.bytes.size();
+  }
+  return copied;
+}
+
+void MemorySource::read(uint64_t offset, MutableBytes out) const {
+  if (offset > bytes_.size() || out.size() > bytes_.size() - offset) {
+    fail(ERANGE, "read of {} bytes at {} passes the end", out.size(), offset);
+  }
+  std::ranges::copy(bytes_.subspan(offset, out.size()), out.data());
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,41 @@
+#include "base/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/rotating_file_sink.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include "base/text.h"
+
+namespace ckptfs {
+namespace {
+
+constexpr size_t kLogFileBytes = size_t{1} << 20;
+
+spdlog::logger& logger() {
+  static spdlog::logger instance("ckptfs", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  return instance;
+}
+
+}  // namespace
+
+void log_info(std::string_view message) {
+  logger().log(spdlog::level::info, printable(message));
+}
+
+void log_error(std::string_view message) {
+  logger().log(spdlog::level::err, printable(message));
+}
+
+void log_to_file(const std::string& path, bool also_to_stderr) {
+  try {
+    auto file = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(path, kLogFileBytes, 1);
+    if (!also_to_stderr) logger().sinks().clear();
+    logger().sinks().push_back(std::move(file));
+    logger().flush_on(spdlog::level::info);
+  } catch (const spdlog::spdlog_ex& error) {
+    // A full or read-only disk must not keep a store from opening.
+    log_error(error.what());
+  }
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ckptfs {
+
+// Safe to print on a terminal: control characters and invalid UTF-8 become \xNN.
+std::string printable(std::string_view text);
+
+// "1.5 GiB"
+std::string format_size(uint64_t bytes);
+
+// Orders runs of digits by value, so that step-9 comes before step-10.
+bool natural_less(std::string_view a, std::string_view b);
+
+// The non-empty parts between separators. They point into `text`.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+// Joins with '/', unless either side is empty.
+std::string join_path(std::string_view directory, std::string_view name);
+
+}  // namespace ckptfs

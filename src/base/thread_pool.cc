@@ -1,0 +1,98 @@
+#include "base/thread_pool.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <utility>
+
+namespace ckptfs {
+namespace {
+
+constexpr int kBackgroundNiceness = 10;
+
+// One for_each call. Helpers that start late find no index left and never touch `body`.
+struct Loop {
+  size_t count = 0;
+  const std::function<void(size_t)>* body = nullptr;
+  std::atomic<size_t> next = 0;
+  std::mutex mutex;
+  std::condition_variable idle;
+  size_t running = 0;
+  std::exception_ptr failure;
+
+  void run() {
+    std::unique_lock lock(mutex);
+    ++running;
+    lock.unlock();
+    try {
+      for (size_t index = next++; index < count; index = next++) (*body)(index);
+    } catch (...) {
+      next = count;
+      const std::lock_guard guard(mutex);
+      if (!failure) failure = std::current_exception();
+    }
+    lock.lock();
+    if (--running == 0) idle.notify_all();
+  }
+};
+
+}  // namespace
+
+unsigned usable_cpus() {
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+void lower_thread_priority() {
+  setpriority(PRIO_PROCESS, gettid(), kBackgroundNiceness);
+}
+
+ThreadPool::ThreadPool(unsigned threads, Priority priority) {
+  for (unsigned i = 0; i < threads; ++i)
+    threads_.emplace_back([this, priority] { work(priority); });
+}
+
+ThreadPool::~ThreadPool() {
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+  wake_.notify_all();
+}
+
+void ThreadPool::post(std::function<void()> task) {
+  {
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+  }
+  wake_.notify_one();
+}
+
+void ThreadPool::for_each(size_t count, const std::function<void(size_t)>& body) {
+  const auto loop = std::make_shared<Loop>();
+  loop->count = count;
+  loop->body = &body;
+  for (size_t i = 1; i < std::min<size_t>(count, size()); ++i) post([loop] { loop->run(); });
+  loop->run();
+  std::unique_lock lock(loop->mutex);
+  loop->idle.wait(lock, [&] { return loop->running == 0; });
+  if (loop->failure) std::rethrow_exception(std::exchange(loop->failure, nullptr));
+}
+
+void ThreadPool::work(Priority priority) {
+  if (priority == Priority::low) lower_thread_priority();
+  while (true) {
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
+    if (stopping_) return;
+    const std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    task();
+  }
+}
+
+}  // namespace ckptfs

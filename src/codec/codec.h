@@ -1,0 +1,61 @@
+#pragma once
+
+// Turns one block of values into bytes and back, exactly. Every function is thread-safe, keeps no
+// state between calls and needs no alignment.
+
+#include <optional>
+
+#include "base/bytes.h"
+#include "base/dtype.h"
+
+namespace ckptfs::codec {
+
+// The most elements in a block. Equal for all types, so that a tensor and its cast line up.
+inline constexpr size_t kBlockElements = size_t{1} << 18;
+
+// The numbers are part of the store format.
+enum class Coding : uint8_t {
+  raw = 0,
+  lz4 = 1,
+  dense = 2,
+  sparse_delta = 3,
+  dense_delta = 4,
+};
+
+std::string_view name_of(Coding coding);
+// Throws a damage error for a number that names no coding.
+Coding coding_from_number(uint64_t number);
+
+// Where a block lies in its tensor. Only the type is needed again for decoding.
+struct BlockShape {
+  DType dtype = DType::bytes;
+  uint64_t row_elements = 0;  // 0: no rows, or unknown
+  uint64_t first_column = 0;  // of the block's first element
+};
+
+struct Encoded {
+  Coding coding = Coding::raw;
+  Bytes payload;
+  // Modelled decoding work, in the units of dense_cost(). It depends on the payload alone.
+  uint32_t cost = 0;
+};
+
+// The modelled work of decoding a typical dense block of this type and size, in microseconds.
+uint32_t dense_cost(DType dtype, size_t block_bytes);
+
+// A block holds 1 to kBlockElements whole elements, and its base is of the same size.
+
+// The smallest coding that needs no base.
+Encoded encode_alone(const BlockShape& shape, ByteView block);
+// The smallest delta, or nothing when the block is about as small without one.
+std::optional<Encoded> encode_delta(const BlockShape& shape, ByteView block, ByteView base);
+
+// Payload sizes guessed from a sample, far quicker than encoding.
+size_t estimate_alone(const BlockShape& shape, ByteView block);
+size_t estimate_delta(const BlockShape& shape, ByteView block, ByteView base);
+
+// Decodes into `block`, which for a delta holds the base on entry, so that a chain is applied in
+// place. A malformed payload gives a damage error or wrong values, never an access out of bounds.
+void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block);
+
+}  // namespace ckptfs::codec

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/dtype.h"
+
+namespace ckptfs::formats {
+
+// One step down a nested state dict.
+struct Key {
+  enum class Kind : uint8_t { text = 0, integer = 1, position = 2 };  // position: in a list
+  Kind kind = Kind::text;
+  std::string text;  // numbers are in decimal
+
+  bool operator==(const Key&) const = default;
+};
+
+// A tensor as its framework presents it. Several may share bytes.
+struct Tensor {
+  std::string name;       // the keys joined with '.'; two tensors of a file may share a name
+  std::vector<Key> path;  // empty when the name is the only key
+  DType dtype = DType::bytes;
+  // For a type that ckptfs does not know: the format's name for it. `dtype` is then bytes and
+  // `shape` counts bytes in its last dimension, or is flat.
+  std::string foreign_type;
+  std::vector<uint64_t> shape;
+  std::vector<uint64_t> strides;  // in elements; empty when row-major and contiguous
+  uint64_t offset = 0;            // of the first element, in the file
+
+  uint64_t elements() const;
+  bool operator==(const Tensor&) const = default;
+};
+
+// A run of values of one type: a tensor's bytes, or a storage that several tensors view.
+struct Region {
+  std::string name;  // stays the same from one save to the next
+  DType dtype = DType::bytes;
+  uint64_t offset = 0;
+  uint64_t size = 0;          // in bytes, a whole number of elements
+  uint64_t row_elements = 0;  // the product of all dimensions but the first; 0 below two of them
+
+  bool operator==(const Region&) const = default;
+};
+
+struct Layout {
+  std::string format;           // such as "safetensors"; empty when none is recognized
+  std::vector<Tensor> tensors;  // each lies inside the file
+  std::vector<Region> regions;  // in file order, disjoint, not empty and inside the file
+  std::string problem;          // why some or all tensors were not found, if so
+  bool truncated = false;       // the format shows that the file was not written to its end
+
+  bool operator==(const Layout&) const = default;
+};
+
+// Finds the tensors of a file by its content, in bounded memory. Nothing in the file makes it
+// throw; an error from `file` itself passes through. Thread-safe.
+Layout inspect(const ByteSource& file);
+
+}  // namespace ckptfs::formats

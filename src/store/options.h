@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "base/os.h"
+
+namespace ckptfs {
+
+inline constexpr uint32_t kKeepAll = UINT32_MAX;
+
+// How long old data stays. A store remembers it, so that commands on an unmounted store agree
+// with its last mount.
+struct Retention {
+  uint32_t keep = 1;           // complete previous versions of each file
+  Time trash = 600 * kSecond;  // how long deleted files stay restorable
+};
+
+struct StoreOptions {
+  Os* os = &Os::real();  // borrowed; must outlive the store
+  bool create = false;   // make the store if the folder is missing or empty
+  bool read_only = false;
+  uint64_t cache_bytes = 512 * kMiB;
+  unsigned threads = 0;  // 0: one for each usable CPU
+  // Without it, nothing is packed, collected or made durable until a call asks for it.
+  bool background = true;
+  std::optional<uint32_t> keep;  // unset: as the store remembers
+  std::optional<Time> trash;
+};
+
+}  // namespace ckptfs

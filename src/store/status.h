@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace ckptfs {
+
+// Called from any thread, one call at a time, as long work advances. Throwing cancels the wait.
+using Progress = std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
+
+// A large file that is stored without tensor coding.
+struct UncodedFile {
+  std::string path;
+  uint64_t size = 0;
+  std::string reason;
+};
+
+struct Status {
+  uint64_t files = 0;
+  uint64_t logical_bytes = 0;  // what the files would take in a plain folder
+  uint64_t stored_bytes = 0;   // all that the store takes on disk
+  uint64_t pending_bytes = 0;  // written and not yet packed
+  uint64_t pending_files = 0;
+  uint64_t blocks_decoded = 0;  // for readers, since the store was opened
+  std::vector<UncodedFile> uncoded;
+  std::vector<std::string> errors;  // from background work, while their cause lasts
+};
+
+}  // namespace ckptfs

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "store/file_view.h"
+#include "store/inode.h"
+#include "store/options.h"
+#include "store/status.h"
+
+namespace ckptfs {
+
+class Store;
+
+struct NewNode {
+  uint32_t mode = 0;  // with the type bits
+  uint32_t uid = 0;
+  uint32_t gid = 0;
+  uint64_t device = 0;
+  std::string target;  // for a symbolic link
+};
+
+struct AttributeChange {
+  std::optional<uint32_t> mode;
+  std::optional<uint32_t> uid;
+  std::optional<uint32_t> gid;
+  std::optional<uint64_t> size;
+  std::optional<Time> atime;
+  std::optional<Time> mtime;
+};
+
+// An open file. Thread-safe. Destroying it is the last close. It must not outlive its tree.
+class Handle {
+ public:
+  virtual ~Handle() = default;
+
+  // Returns fewer bytes than asked for only at the end of the file.
+  virtual Slices read(uint64_t offset, uint64_t size) = 0;
+  // Writes at `offset`, whatever flags the file was opened with: the kernel places appends.
+  virtual void write(uint64_t offset, ByteView bytes) = 0;
+  virtual void truncate(uint64_t size) = 0;
+  // For each close(): what was written now survives the death of this process.
+  virtual void flush() = 0;
+  // For fsync(): what was written, and the file's names, now survive power loss.
+  virtual void sync() = 0;
+};
+
+// A store as a POSIX file tree, with no mount needed. Thread-safe. Failures throw Error with the
+// errno that a plain folder would give. It checks no permissions: the kernel does.
+class Tree {
+ public:
+  // Opens the store, as its only owner, and recovers from any crash. Throws EBUSY when another
+  // process owns it, and ENOENT when there is none and `options.create` is off.
+  Tree(const std::string& store_path, const StoreOptions& options);
+  // Makes closed files durable, but leaves their packing to the next owner.
+  ~Tree();
+
+  std::optional<Inode> lookup(Ino directory, std::string_view name);
+  // `path` starts at the root, and "" is the root. Symbolic links are not followed.
+  std::optional<Inode> resolve(std::string_view path);
+  Inode attributes(Ino ino);
+  // Without "." and "..", and without hidden folders such as .params.
+  std::vector<DirectoryEntry> list(Ino directory);
+  Ino parent_of(Ino directory);
+
+  // While an inode is retained or open, it outlives its last name. lookup_and_retain() and
+  // retain() each add one reference, as the kernel counts lookups.
+  std::optional<Inode> lookup_and_retain(Ino directory, std::string_view name);
+  void retain(Ino ino);
+  void release(Ino ino, uint64_t references);
+
+  // Makes a file, folder, symbolic link or special file.
+  Inode make(Ino directory, std::string_view name, const NewNode& node);
+  Inode link(Ino ino, Ino directory, std::string_view name);
+  void unlink(Ino directory, std::string_view name);
+  void remove_directory(Ino directory, std::string_view name);
+  // `flags` are those of renameat2.
+  void rename(Ino from_directory, std::string_view from_name, Ino to_directory,
+              std::string_view to_name, unsigned flags);
+  Inode change(Ino ino, const AttributeChange& change);
+
+  std::optional<std::string> xattr(Ino ino, std::string_view name);
+  std::vector<std::string> xattr_names(Ino ino);
+  // `flags` are those of setxattr.
+  void set_xattr(Ino ino, std::string_view name, std::string_view value, int flags);
+  void remove_xattr(Ino ino, std::string_view name);
+
+  // Heeds the access mode and O_TRUNC.
+  std::unique_ptr<Handle> open(Ino ino, int flags);
+  // The present bytes of a stored regular file.
+  std::shared_ptr<const FileView> view(Ino ino);
+
+  // Virtual inodes (.params and all below it) are read-only and come and go with other files, so
+  // their names and attributes must not be cached. One number always stands for the same bytes.
+  static bool is_virtual(Ino ino) { return (ino >> 62) != 0; }
+
+  // For fsync() on a folder: every change of names so far now survives power loss.
+  void sync_names();
+  // Returns once every closed file is packed and durable, or throws what prevents it.
+  void sync(const Progress& progress = {});
+  // Has the packer take the files under `base` as the bases of the files under `target` that are
+  // not yet packed or not yet written.
+  void prefer_base(Ino target, Ino base);
+
+  DiskSpace space();
+  Status status();
+  Store& store();
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace ckptfs

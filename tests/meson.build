@@ -1,0 +1,10 @@
+gtest = dependency('gtest', main: true)
+tests_include = include_directories('.')
+
+subdir('support')
+subdir('base')
+subdir('codec')
+subdir('formats')
+subdir('store')
+subdir('vfs')
+subdir('mount')
