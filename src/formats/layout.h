@@ -30,7 +30,10 @@ struct Tensor {
   std::vector<uint64_t> strides;  // in elements; empty when row-major and contiguous
   uint64_t offset = 0;            // of the first element, in the file
 
+  // Both give UINT64_MAX on overflow, which no tensor from inspect() does.
   uint64_t elements() const;
+  uint64_t span() const;  // the bytes from its first element to the end of its last
+
   bool operator==(const Tensor&) const = default;
 };
 

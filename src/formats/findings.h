@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+
+#include "formats/layout.h"
+
+namespace ckptfs::formats {
+
+// Limits that hold for every format.
+inline constexpr size_t kMaxRank = 32;
+inline constexpr uint64_t kMaxTableBytes = 64 * kMiB;  // about 250,000 tensors with usual names
+// A view may repeat its elements, so the file's size does not bound it.
+inline constexpr uint64_t kMaxElements = uint64_t{1} << 48;
+
+// Collects what a reader finds and turns it into a Layout that keeps its promises, so that no
+// reader has to check bounds or overlaps. Not thread-safe.
+class Findings {
+ public:
+  explicit Findings(uint64_t file_size) : file_size_(file_size) {}
+
+  // For a reader that learns the exact format only while it reads.
+  void set_format(std::string_view format) { layout_.format = format; }
+
+  // What makes no sense or lies outside the file is left out and noted as a problem. Both throw
+  // once the table takes more than kMaxTableBytes.
+  void add(Tensor tensor);
+  // Needed only for bytes that tensors view in part, or that no tensor describes. Any tensor that
+  // touches no such region gets a region of its own.
+  void add(Region storage);
+
+  // The first problem is the one that is kept.
+  void note_problem(std::string_view problem);
+  void note_truncated(std::string_view problem);
+
+  Layout finish() &&;
+
+ private:
+  bool fits(std::string_view name, uint64_t offset, uint64_t size);
+  void charge(uint64_t bytes);
+
+  uint64_t file_size_;
+  uint64_t table_bytes_ = 0;
+  Layout layout_;
+};
+
+// A name from a file, made fit to stand in a message.
+std::string quoted_name(std::string_view name);
+
+}  // namespace ckptfs::formats

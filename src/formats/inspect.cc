@@ -1,0 +1,76 @@
+#include <algorithm>
+#include <array>
+#include <exception>
+
+#include "base/error.h"
+#include "formats/reader.h"
+#include "formats/safetensors.h"
+#include "formats/saturating.h"
+
+namespace ckptfs::formats {
+namespace {
+
+// The first that recognizes a file reads it.
+constexpr std::array kReaders{
+    Reader{"safetensors", is_safetensors, read_safetensors},
+};
+
+// Tells a file that cannot be read from one that makes no sense, whatever a reader catches.
+// Unlike other sources it serves one thread.
+class WatchedSource final : public ByteSource {
+ public:
+  WatchedSource(const ByteSource& file, Findings& findings)
+      : file_(file), size_(file.size()), findings_(findings) {}
+
+  uint64_t size() const override { return size_; }
+
+  void read(uint64_t offset, MutableBytes out) const override {
+    if (saturating_add(offset, out.size()) > size_) {
+      findings_.note_truncated("the file ends early");
+      fail_damaged("the file ends early");
+    }
+    try {
+      file_.read(offset, out);
+    } catch (...) {
+      failure_ = std::current_exception();
+      throw;
+    }
+  }
+
+  void rethrow_failure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  const ByteSource& file_;
+  uint64_t size_;
+  Findings& findings_;
+  mutable std::exception_ptr failure_;
+};
+
+}  // namespace
+
+Layout inspect_with(const Reader& reader, const ByteSource& file) {
+  Findings findings(file.size());
+  findings.set_format(reader.format);
+  const WatchedSource watched(file, findings);
+  try {
+    reader.read(watched, findings);
+  } catch (const Error& error) {
+    findings.note_problem(error.what());
+  }
+  watched.rethrow_failure();
+  return std::move(findings).finish();
+}
+
+Layout inspect(const ByteSource& file) {
+  Bytes head(std::min<uint64_t>(file.size(), kHeadSize));
+  if (head.empty()) return {};
+  file.read(0, head);
+  for (const Reader& reader : kReaders) {
+    if (reader.recognizes(head)) return inspect_with(reader, file);
+  }
+  return {};
+}
+
+}  // namespace ckptfs::formats
