@@ -71,6 +71,13 @@ class PosixFile final : public File {
                   POSIX_FADV_WILLNEED);
   }
 
+  void forget_cached() const override { posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED); }
+
+  bool has_data(uint64_t offset, uint64_t size) const override {
+    const off_t hole = lseek(fd_.get(), static_cast<off_t>(offset), SEEK_HOLE);
+    return hole >= 0 && static_cast<uint64_t>(hole) >= offset + size;
+  }
+
   const std::string& path() const override { return path_; }
 
  private:

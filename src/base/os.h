@@ -40,6 +40,10 @@ class File : public ByteSource {
   virtual bool try_lock() = 0;
   // A hint that the range will be read soon.
   virtual void will_read(uint64_t offset, uint64_t size) const = 0;
+  // A hint to drop cached pages, so that the next read comes from the disk.
+  virtual void forget_cached() const = 0;
+  // False if the filesystem knows that part of the range was never written.
+  virtual bool has_data(uint64_t offset, uint64_t size) const = 0;
   virtual const std::string& path() const = 0;
 
   // A file that ends early is damaged.
