@@ -28,9 +28,10 @@ class Findings {
   // touches no such region gets a region of its own.
   void add(Region storage);
 
-  // The first problem is the one that is kept.
+  // The first problem is the one that is kept, unless the reader gives up later.
   void note_problem(std::string_view problem);
   void note_truncated(std::string_view problem);
+  void note_gave_up(std::string_view reason) { layout_.problem = reason; }
 
   Layout finish() &&;
 

@@ -57,7 +57,7 @@ Layout inspect_with(const Reader& reader, const ByteSource& file) {
   try {
     reader.read(watched, findings);
   } catch (const Error& error) {
-    findings.note_problem(error.what());
+    findings.note_gave_up(error.what());
   }
   watched.rethrow_failure();
   return std::move(findings).finish();
