@@ -1,0 +1,111 @@
+#include "vfs/virtual/params_directory.h"
+
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "vfs/tree.h"
+#include "vfs/virtual/parameter_file.h"
+#include "vfs/virtual/parameter_names.h"
+#include "vfs/virtual/recent_values.h"
+
+namespace ckptfs {
+namespace {
+
+// Each path is looked up afresh from .params down, so the names must outlive the nodes.
+std::shared_ptr<const ParameterNames> names_in(
+    const std::shared_ptr<const formats::Layout>& layout) {
+  constexpr size_t kKeptTables = 4;
+  static RecentValues<std::shared_ptr<const formats::Layout>, ParameterNames> tables(kKeptTables);
+  return tables.get(layout, [&] { return ParameterNames(layout->tensors); });
+}
+
+TensorSource tensor_source_of(Tree& tree, Ino file) {
+  TensorSource source{.ino = file, .view = tree.view(file)};
+  source.identity = source.view->identity();
+  source.layout = source.view->layout();
+  return source;
+}
+
+// The parameter files of one stored file.
+class TensorFolder final : public VirtualNode {
+ public:
+  explicit TensorFolder(TensorSource source) : source_(std::move(source)) {}
+
+  bool is_directory() const override { return true; }
+  Ino source() const override { return source_.ino; }
+  uint64_t version() const override { return source_.identity; }
+
+  std::vector<Child> list() const override {
+    const auto names = names_in(source_.layout);
+    std::vector<Child> children;
+    children.reserve(names->stems().size());
+    for (const std::string& stem : names->stems())
+      children.push_back({stem + std::string(kNpySuffix)});
+    return children;
+  }
+
+  std::shared_ptr<const VirtualNode> child(std::string_view name) const override {
+    const bool is_npy = name.ends_with(kNpySuffix);
+    if (!is_npy && !name.ends_with(kSafetensorsSuffix)) return nullptr;
+    const auto index = names_in(source_.layout)->find(name.substr(0, name.rfind('.')));
+    if (!index) return nullptr;
+    return open_parameter_file(source_, *index,
+                               is_npy ? ParameterFormat::npy : ParameterFormat::safetensors);
+  }
+
+ private:
+  const TensorSource source_;
+};
+
+// A stored folder as it is now.
+class MirrorFolder final : public VirtualNode {
+ public:
+  MirrorFolder(Tree& tree, Ino directory) : tree_(tree), directory_(directory) {}
+
+  bool is_directory() const override { return true; }
+  Ino source() const override { return directory_; }
+  uint64_t version() const override { return directory_; }
+
+  std::vector<Child> list() const override {
+    std::vector<Child> children;
+    for (DirectoryEntry& entry : tree_.list(directory_)) {
+      if (is_listed(entry)) children.push_back({std::move(entry.name), true});
+    }
+    return children;
+  }
+
+  std::shared_ptr<const VirtualNode> child(std::string_view name) const override {
+    if (is_hidden_name(name)) return nullptr;
+    const std::optional<Inode> inode = tree_.lookup(directory_, name);
+    return inode ? mirror_of(inode->ino, inode->mode) : nullptr;
+  }
+
+ private:
+  std::shared_ptr<const VirtualNode> mirror_of(Ino ino, uint32_t mode) const {
+    if (S_ISDIR(mode)) return open_params_directory(tree_, ino);
+    if (!S_ISREG(mode)) return nullptr;
+    TensorSource source = tensor_source_of(tree_, ino);
+    if (source.layout->tensors.empty()) return nullptr;
+    return std::make_shared<TensorFolder>(std::move(source));
+  }
+
+  bool is_listed(const DirectoryEntry& entry) const {
+    try {
+      return mirror_of(entry.ino, entry.mode) != nullptr;
+    } catch (const Error& error) {
+      // A file that cannot be read must not hide its neighbours. Opening it reports the error.
+      return error.code() != ENOENT;
+    }
+  }
+
+  Tree& tree_;
+  const Ino directory_;
+};
+
+}  // namespace
+
+std::shared_ptr<const VirtualNode> open_params_directory(Tree& tree, Ino directory) {
+  return std::make_shared<MirrorFolder>(tree, directory);
+}
+
+}  // namespace ckptfs
