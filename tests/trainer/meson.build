@@ -1,0 +1,1 @@
+test('trainer', executable('trainer_test', 'trainer_test.cc', dependencies: [trainer, support]))
