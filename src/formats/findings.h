@@ -8,7 +8,7 @@ namespace ckptfs::formats {
 
 // Limits that hold for every format.
 inline constexpr size_t kMaxRank = 32;
-inline constexpr uint64_t kMaxTableBytes = 64 * kMiB;  // about 250,000 tensors with usual names
+inline constexpr uint64_t kMaxTableBytes = 64 * kMiB;  // about 300,000 tensors with usual names
 // A view may repeat its elements, so the file's size does not bound it.
 inline constexpr uint64_t kMaxElements = uint64_t{1} << 48;
 

@@ -21,18 +21,20 @@ class HeaderStream final : public std::streambuf {
   HeaderStream(const ByteSource& file, uint64_t end) : file_(file), end_(end) {}
 
   // The parser holds on to all that it has read since the last string or number began.
-  void mark_token() { token_end_ = next_; }
+  void mark_token() { held_bytes_ = 0; }
 
  private:
   int_type underflow() override {
     if (next_ == end_) return traits_type::eof();
-    if (next_ - token_end_ > kMaxSafetensorsString) {
+    if (held_bytes_ > kMaxSafetensorsString) {
       fail(EFBIG, "a value in its header is over the limit of {}",
            format_size(kMaxSafetensorsString));
     }
     piece_.resize(std::min(64 * kKiB, end_ - next_));
     file_.read(next_, piece_);
     next_ += piece_.size();
+    // On an error, the parser spells out each line break or tab that it holds in eight bytes.
+    for (const uint8_t byte : piece_) held_bytes_ += byte < ' ' ? 8 : 1;
     char* begin = reinterpret_cast<char*>(piece_.data());
     setg(begin, begin, begin + piece_.size());
     return traits_type::to_int_type(*begin);
@@ -41,7 +43,7 @@ class HeaderStream final : public std::streambuf {
   const ByteSource& file_;
   uint64_t end_;
   uint64_t next_ = kLengthFieldSize;
-  uint64_t token_end_ = kLengthFieldSize;
+  uint64_t held_bytes_ = 0;
   Bytes piece_;
 };
 

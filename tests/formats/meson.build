@@ -4,4 +4,4 @@ test('formats', executable('formats_test',
   'npy_header_test.cc',
   'safetensors_test.cc',
   'widen_test.cc',
-  dependencies: [formats, support]))
+  dependencies: [support]))

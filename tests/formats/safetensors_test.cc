@@ -174,6 +174,7 @@ TEST(Safetensors, HeadersPastALimitAreDroppedEarly) {
     EXPECT_LE(file.bytes_read, most_read);
   };
   expect_refused({R"({"a":)", ' ', kMaxSafetensorsHeader + 1}, kKiB);
+  expect_refused({R"({"a":)", '\n', kMaxSafetensorsHeader}, kMaxSafetensorsString / 8 + kMiB);
   expect_refused({R"({"a":)", '[', kMaxSafetensorsHeader}, kMiB);
   expect_refused({R"({"__metadata__":{"a":")", 'x', kMaxSafetensorsHeader},
                  kMaxSafetensorsString + kMiB);
