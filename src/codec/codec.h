@@ -20,6 +20,8 @@ enum class Coding : uint8_t {
   dense = 2,
   sparse_delta = 3,
   dense_delta = 4,
+  patch = 5,          // a delta for DType::bytes whose content has moved
+  retyped_delta = 6,  // a delta for DType::bytes that turn out to be numbers
 };
 
 std::string_view name_of(Coding coding);

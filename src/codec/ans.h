@@ -1,0 +1,15 @@
+#pragma once
+
+// A tabled asymmetric numeral system. It spends fractions of a bit and its table is quick to make,
+// so it serves skewed streams and short ones.
+
+#include "codec/draft.h"
+#include "codec/histogram.h"
+
+namespace ckptfs::codec {
+
+// Two or more symbols must occur.
+void write_ans(ByteView symbols, const Histogram& counts, Draft& draft);
+void read_ans(WireReader& in, MutableBytes symbols);
+
+}  // namespace ckptfs::codec

@@ -1,0 +1,50 @@
+#pragma once
+
+// A small step changes a float of few bits only if the float is itself small. So the base's small
+// values are grouped by binade, and each group's changes are coded among its own members.
+
+#include <array>
+
+#include "codec/positions.h"
+
+namespace ckptfs::codec {
+
+inline constexpr unsigned kMostBinades = 8;
+
+// Group 0 is the binade just below 2 to the biased exponent `top`, group 1 the next one down, and
+// so on. The last group takes all that is smaller still, except zero.
+struct Binades {
+  unsigned top = 0;
+  unsigned groups = 0;
+
+  // Negative for a value in no group.
+  int group_of(const Element& element, uint64_t value) const {
+    const uint64_t magnitude = value & ~element.sign_mask;
+    if (magnitude == 0) return -1;
+    return std::min(static_cast<int>(top) - 1 - element.exponent(magnitude - 1),
+                    static_cast<int>(groups) - 1);
+  }
+};
+
+// No groups if they would not repay the time it takes to find their members.
+Binades choose_binades(const Change& change, Positions changed);
+
+class BinadeMembers {
+ public:
+  BinadeMembers(const Element& element, ByteView base, const Binades& binades);
+
+  Positions of(size_t group) const {
+    return positions_.view().subspan(group * total_, sizes_[group]);
+  }
+  size_t total() const { return total_; }
+
+ private:
+  BinadeMembers(const Element& element, ByteView base, const Binades& binades,
+                const Scratch<uint32_t>& small);
+
+  size_t total_;
+  Scratch<uint32_t> positions_;  // with room for all in each group
+  std::array<size_t, kMostBinades> sizes_{};
+};
+
+}  // namespace ckptfs::codec

@@ -1,0 +1,155 @@
+#include "codec/codec.h"
+
+#include <array>
+#include <cmath>
+
+#include "base/error.h"
+#include "codec/delta.h"
+#include "codec/dense.h"
+#include "codec/lz.h"
+#include "codec/untyped.h"
+
+namespace ckptfs::codec {
+namespace {
+
+constexpr std::array<std::string_view, 7> kCodingNames = {
+    "raw", "lz4", "dense", "sparse_delta", "dense_delta", "patch", "retyped_delta"};
+
+// A delta ties a block to its base, so it must be clearly smaller than the block alone.
+constexpr double kMostDeltaShare = 0.97;
+
+bool is_block_size(DType dtype, size_t bytes) {
+  return bytes != 0 && bytes % size_of(dtype) == 0 && bytes / size_of(dtype) <= kBlockElements;
+}
+
+void check_block(DType dtype, ByteView block) {
+  if (!is_block_size(dtype, block.size())) {
+    fail(EINVAL, "{} bytes are not 1 to {} whole {} values", block.size(), kBlockElements,
+         name_of(dtype));
+  }
+}
+
+Change change_of(DType dtype, ByteView block, ByteView base) {
+  check_block(dtype, block);
+  if (base.size() != block.size()) {
+    fail(EINVAL, "a block of {} bytes cannot have a base of {}", block.size(), base.size());
+  }
+  return {element_of(dtype), block, base};
+}
+
+Rows rows_of(const BlockShape& shape) {
+  constexpr uint64_t kShortestRow = 8;  // below this, a row's scale costs more than it saves
+  if (shape.row_elements < kShortestRow || shape.row_elements > kBlockElements) return {};
+  return {shape.row_elements, shape.first_column % shape.row_elements};
+}
+
+uint32_t to_cost(double nanos) {
+  return 1 + static_cast<uint32_t>(nanos / 1000);
+}
+
+Encoded finish(Coding coding, Draft draft) {
+  return {coding, draft.out.take(), to_cost(draft.nanos)};
+}
+
+double estimate_lz4(ByteView block) {
+  constexpr size_t kPieces = 4;
+  constexpr size_t kPiece = 8 * kKiB;
+  const auto packed_size = [](ByteView bytes) {
+    const std::optional<Draft> packed = pack_lz4(bytes, bytes.size());
+    return static_cast<double>(packed ? packed->size() : bytes.size());
+  };
+  if (block.size() <= kPieces * kPiece) return packed_size(block);
+  double bytes = 0;
+  for (size_t piece = 0; piece < kPieces; ++piece) {
+    bytes += packed_size(block.subspan((block.size() - kPiece) * piece / (kPieces - 1), kPiece));
+  }
+  return bytes * static_cast<double>(block.size()) / (kPieces * kPiece);
+}
+
+void read_structured(Coding coding, const Element& element, WireReader& in, MutableBytes block) {
+  if (coding == Coding::dense) {
+    read_dense(element, in, block);
+  } else if (coding == Coding::patch) {
+    apply_patch(in, block);
+  } else if (coding == Coding::retyped_delta) {
+    apply_retyped_delta(in, block);
+  } else {
+    apply_delta(coding, element, in, block);
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Coding coding) {
+  return kCodingNames.at(static_cast<size_t>(coding));
+}
+
+Coding coding_from_number(uint64_t number) {
+  if (number >= kCodingNames.size()) fail_damaged("unknown block coding {}", number);
+  return static_cast<Coding>(number);
+}
+
+uint32_t dense_cost(DType dtype, size_t block_bytes) {
+  constexpr double kExponentBits = 2.7;
+  const auto bytes = static_cast<double>(block_bytes);
+  if (dtype == DType::bytes) return to_cost(nanos::kPerLz4Byte * bytes);
+  const double count = bytes / static_cast<double>(size_of(dtype));
+  return to_cost(nanos::kPerJoinedByte * bytes + nanos::kPerHuffmanTable +
+                 (nanos::kPerHuffmanSymbol + nanos::kPerHuffmanBit * kExponentBits) * count);
+}
+
+Encoded encode_alone(const BlockShape& shape, ByteView block) {
+  check_block(shape.dtype, block);
+  if (shape.dtype == DType::bytes) {
+    std::optional<Draft> packed = pack_lz4(block, block.size() - 1 - block.size() / 64);
+    if (packed) return finish(Coding::lz4, std::move(*packed));
+  } else {
+    Draft dense = draft_dense(element_of(shape.dtype), block);
+    if (dense.size() < block.size()) return finish(Coding::dense, std::move(dense));
+  }
+  return {Coding::raw, Bytes(block.begin(), block.end()),
+          to_cost(nanos::kPerCopiedByte * static_cast<double>(block.size()))};
+}
+
+std::optional<Encoded> encode_delta(const BlockShape& shape, ByteView block, ByteView base) {
+  const Change change = change_of(shape.dtype, block, base);
+  const double limit = kMostDeltaShare * static_cast<double>(estimate_alone(shape, block));
+  std::optional<Candidate> best = shape.dtype == DType::bytes
+                                      ? draft_untyped_delta(block, base, limit)
+                                      : draft_delta(change, rows_of(shape), limit);
+  if (!best || static_cast<double>(best->draft.size()) >= limit) return std::nullopt;
+  return finish(best->coding, std::move(best->draft));
+}
+
+size_t estimate_alone(const BlockShape& shape, ByteView block) {
+  check_block(shape.dtype, block);
+  const double bytes = shape.dtype == DType::bytes ? estimate_lz4(block)
+                                                   : estimate_dense(element_of(shape.dtype), block);
+  return std::min(block.size(), static_cast<size_t>(std::ceil(bytes)));
+}
+
+size_t estimate_delta(const BlockShape& shape, ByteView block, ByteView base) {
+  const Change change = change_of(shape.dtype, block, base);
+  const double bytes = shape.dtype == DType::bytes ? estimate_untyped_delta(block, base)
+                                                   : estimate_delta_bytes(change, rows_of(shape));
+  return static_cast<size_t>(std::ceil(bytes));
+}
+
+void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block) {
+  if (!is_block_size(dtype, block.size())) {
+    fail_damaged("{} bytes make no block of {} values", block.size(), name_of(dtype));
+  }
+  if (coding == Coding::lz4) {
+    unpack_lz4(payload, block);
+    return;
+  }
+  WireReader in(payload);
+  if (coding == Coding::raw) {
+    std::ranges::copy(in.raw(block.size()), block.data());
+  } else {
+    read_structured(coding, element_of(dtype), in, block);
+  }
+  if (!in.done()) fail_damaged("a {} block has bytes left over", name_of(coding));
+}
+
+}  // namespace ckptfs::codec

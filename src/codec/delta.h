@@ -1,0 +1,26 @@
+#pragma once
+
+// Chooses among the deltas for values of a known type.
+
+#include "codec/codec.h"
+#include "codec/draft.h"
+#include "codec/element.h"
+
+namespace ckptfs::codec {
+
+struct Candidate {
+  Coding coding;
+  Draft draft;
+};
+
+// Replaces `best` if there is none yet or `other` is better.
+void keep_better(std::optional<Candidate>& best, Candidate other);
+
+// Nothing if a sample shows that it would not come in under `size_limit` bytes.
+std::optional<Candidate> draft_delta(const Change& change, const Rows& rows, double size_limit);
+double estimate_delta_bytes(const Change& change, const Rows& rows);
+
+// For a sparse or a dense delta. `values` holds the base on entry.
+void apply_delta(Coding coding, const Element& element, WireReader& in, MutableBytes values);
+
+}  // namespace ckptfs::codec

@@ -1,0 +1,17 @@
+#pragma once
+
+// A Huffman coder whose decoder yields up to six symbols for each table look-up. It serves long
+// streams, where speed matters most.
+
+#include "codec/draft.h"
+#include "codec/histogram.h"
+
+namespace ckptfs::codec {
+
+// The code length of each symbol. Two or more symbols must occur.
+Levels huffman_lengths(const Histogram& counts);
+
+void write_huffman(ByteView symbols, const Levels& lengths, WireWriter& out);
+void read_huffman(WireReader& in, MutableBytes symbols);
+
+}  // namespace ckptfs::codec

@@ -1,0 +1,96 @@
+#include "codec/stream.h"
+
+#include "codec/ans.h"
+#include "codec/huffman.h"
+#include "codec/lz.h"
+#include "codec/sample.h"
+
+namespace ckptfs::codec {
+namespace {
+
+// The numbers are part of the store format.
+enum StreamKind : uint8_t { kPlain = 0, kConstant = 1, kHuffman = 2, kAns = 3, kZstd = 4 };
+
+// Below this, making the Huffman decoder's table takes longer than it saves.
+constexpr size_t kShortestHuffmanStream = 8192;
+// Symbols that would shrink less than this are not worth decoding.
+constexpr double kMostCodedBits = 7.85;
+
+// Spares most mantissa bytes a full count.
+bool looks_like_noise(ByteView symbols) {
+  if (symbols.size() < kShortestHuffmanStream) return false;
+  Histogram sample{};
+  for_each_sampled(symbols.size(), [&](size_t index) { ++sample[symbols[index]]; });
+  return estimate_symbol_bits(sample, symbols.size()) > kMostCodedBits + 0.05;
+}
+
+bool try_huffman(ByteView symbols, const Histogram& counts, double ideal_bits, Draft& draft) {
+  if (symbols.size() < kShortestHuffmanStream) return false;
+  const Levels lengths = huffman_lengths(counts);
+  double bits = 0;
+  for (size_t symbol = 0; symbol < kAlphabet; ++symbol) bits += counts[symbol] * lengths[symbol];
+  // Whole-bit codes waste about 0.03 bits a symbol, and far more once one symbol dominates.
+  const auto count = static_cast<double>(symbols.size());
+  if (bits > ideal_bits + 0.1 * count) return false;
+  draft.out.number(kHuffman);
+  write_huffman(symbols, lengths, draft.out);
+  draft.nanos +=
+      nanos::kPerHuffmanTable + nanos::kPerHuffmanSymbol * count + nanos::kPerHuffmanBit * bits;
+  return true;
+}
+
+bool try_entropy_coding(ByteView symbols, Draft& draft) {
+  const Histogram counts = histogram_of(symbols);
+  if (counts[symbols[0]] == symbols.size()) {
+    draft.out.number(kConstant);
+    draft.out.raw(symbols.first(1));
+    draft.nanos += nanos::kPerCopiedByte / 2 * static_cast<double>(symbols.size());
+    return true;
+  }
+  const double ideal_bits = entropy_bits(counts);
+  if (ideal_bits > kMostCodedBits * static_cast<double>(symbols.size())) return false;
+  if (try_huffman(symbols, counts, ideal_bits, draft)) return true;
+  Draft coded;
+  coded.out.number(kAns);
+  write_ans(symbols, counts, coded);
+  if (coded.size() > symbols.size()) return false;
+  draft.append(coded);
+  return true;
+}
+
+}  // namespace
+
+void write_stream(ByteView symbols, Draft& draft) {
+  if (!looks_like_noise(symbols) && try_entropy_coding(symbols, draft)) return;
+  draft.out.number(kPlain);
+  draft.out.raw(symbols);
+}
+
+void write_repetitive_stream(ByteView symbols, Draft& draft) {
+  constexpr size_t kSmallestFrame = 16;
+  Draft best;
+  write_stream(symbols, best);
+  if (best.size() > kSmallestFrame) {
+    Draft matched;
+    matched.out.number(kZstd);
+    write_zstd(symbols, {}, matched);
+    best.keep_better(std::move(matched));
+  }
+  draft.append(best);
+}
+
+DecodedStream::DecodedStream(WireReader& in, size_t count) {
+  const size_t kind = read_at_most(in, kZstd, "stream kind");
+  if (kind == kPlain) {
+    symbols_ = in.raw(count);
+    return;
+  }
+  storage_ = Buffer(count);
+  symbols_ = storage_.view();
+  if (kind == kConstant) std::memset(storage_.data(), in.raw(1)[0], count);
+  if (kind == kHuffman) read_huffman(in, storage_.span());
+  if (kind == kAns) read_ans(in, storage_.span());
+  if (kind == kZstd) read_zstd(in, {}, storage_.span());
+}
+
+}  // namespace ckptfs::codec

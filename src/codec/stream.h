@@ -1,0 +1,28 @@
+#pragma once
+
+// A stream is one or more byte symbols, coded in whichever way suits them. Its reader must know
+// their number.
+
+#include "codec/draft.h"
+
+namespace ckptfs::codec {
+
+// Codes each symbol by its frequency.
+void write_stream(ByteView symbols, Draft& draft);
+// Also looks for repeats, which is slow.
+void write_repetitive_stream(ByteView symbols, Draft& draft);
+
+// Holds the decoded symbols, or borrows them from the payload if they were stored as they are.
+class DecodedStream {
+ public:
+  DecodedStream() = default;
+  DecodedStream(WireReader& in, size_t count);
+
+  ByteView symbols() const { return symbols_; }
+
+ private:
+  Buffer storage_;
+  ByteView symbols_;
+};
+
+}  // namespace ckptfs::codec
