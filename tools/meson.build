@@ -1,1 +1,4 @@
 subdir('trainer')
+if get_option('benchmarks')
+  subdir('bench')
+endif

@@ -19,7 +19,8 @@ Levels root_levels(const Histogram& counts) {
   Levels levels{};
   for (size_t symbol = 0; symbol < kAlphabet; ++symbol) {
     if (counts[symbol] == 0) continue;
-    levels[symbol] = static_cast<uint8_t>(std::lround(std::sqrt(counts[symbol] * scale + 0.01)));
+    levels[symbol] =
+        static_cast<uint8_t>(std::max(std::lround(std::sqrt(counts[symbol] * scale)), 1L));
   }
   return levels;
 }

@@ -124,7 +124,7 @@ struct Lane {
 // How many rounds can neither read beyond `bytes` nor write beyond the lane.
 size_t safe_rounds(const Lane& lane, ByteView bytes) {
   constexpr size_t kMostRead = divide_up(kLookupsPerRound * kLookupBits + kLongestCode, 8);
-  constexpr size_t kMostWritten = kLookupsPerRound * kSymbolsPerLookup + 2;
+  constexpr size_t kMostWritten = 1 + (kLookupsPerRound - 1) * kSymbolsPerLookup + 8;
   const size_t needed = lane.position / 8 + 8;
   if (needed > bytes.size()) return 0;
   return std::min((bytes.size() - needed) / kMostRead,

@@ -18,12 +18,24 @@ bool target_has_bit_instructions() {
 #if HWY_TARGET == HWY_SCALAR || HWY_HAVE_SCALABLE
 
 // Without vectors of a fixed size, the plain loops do it all.
-size_t split_bulk(const Element&, ByteView, const Planes&) { return 0; }
-size_t join_bulk(const Element&, const ConstPlanes&, MutableBytes) { return 0; }
-size_t changed_bulk(const Change&, uint64_t*) { return 0; }
-size_t small_bulk(const Element&, ByteView, uint64_t, uint64_t*) { return 0; }
-size_t subtract_bulk(const ResidualRule&, ByteView, ByteView, const ResidualArrays&) { return 0; }
-size_t add_bulk(const ResidualRule&, const uint8_t*, BitReader&, MutableBytes) { return 0; }
+size_t split_bulk(const Element&, ByteView, const Planes&) {
+  return 0;
+}
+size_t join_bulk(const Element&, const ConstPlanes&, MutableBytes) {
+  return 0;
+}
+size_t changed_bulk(const Change&, uint64_t*) {
+  return 0;
+}
+size_t small_bulk(const Element&, ByteView, uint64_t, uint64_t*) {
+  return 0;
+}
+size_t subtract_bulk(const ResidualRule&, ByteView, ByteView, const ResidualArrays&) {
+  return 0;
+}
+size_t add_bulk(const ResidualRule&, const uint8_t*, BitReader&, MutableBytes) {
+  return 0;
+}
 
 #else
 
@@ -49,10 +61,10 @@ HWY_INLINE void store_lanes(hn::Vec<D> lanes, D /*d*/, uint8_t* to) {
 
 template <typename D>
 HWY_INLINE hn::Vec<D> splat(D d, uint64_t value) {
-  return hn::Set(d, static_cast<hn::TFromD<D>>(value));
+  return hn::Set(d, static_cast<hn::TFromD<D> >(value));
 }
 
-using ByteLanes = hn::Vec<Narrow<uint8_t>>;
+using ByteLanes = hn::Vec<Narrow<uint8_t> >;
 
 // Takes the top bit of each byte of `low` into the bottom of `high`, and the other way round.
 HWY_INLINE void rotate_left(ByteLanes& low, ByteLanes& high) {
@@ -87,7 +99,7 @@ size_t split_bulk(const Element& element, ByteView values, const Planes& planes)
 }
 
 struct Pairs {
-  hn::Vec<Narrow<uint16_t>> first, second;
+  hn::Vec<Narrow<uint16_t> > first, second;
 };
 
 HWY_INLINE Pairs join_pairs(const uint8_t* low, const uint8_t* high, bool rotate) {

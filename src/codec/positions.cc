@@ -163,8 +163,9 @@ double estimate_subset(Positions subset) {
 Buffer gather(const Element& element, ByteView values, Positions positions) {
   Buffer gathered(positions.size() * element.width);
   with_word(element.width, [values, positions, to = gathered.data()]<typename T>(T) {
+    const size_t count = positions.size();
 #pragma GCC unroll 4
-    for (size_t i = 0; i < positions.size(); ++i) {
+    for (size_t i = 0; i < count; ++i) {
       store(to + i * sizeof(T), load<T>(&values[positions[i] * sizeof(T)]));
     }
   });
@@ -173,8 +174,9 @@ Buffer gather(const Element& element, ByteView values, Positions positions) {
 
 void scatter(const Element& element, ByteView gathered, Positions positions, MutableBytes values) {
   with_word(element.width, [=]<typename T>(T) {
+    const size_t count = positions.size();
 #pragma GCC unroll 4
-    for (size_t i = 0; i < positions.size(); ++i) {
+    for (size_t i = 0; i < count; ++i) {
       store(&values[positions[i] * sizeof(T)], load<T>(&gathered[i * sizeof(T)]));
     }
   });

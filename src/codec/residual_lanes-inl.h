@@ -74,7 +74,8 @@ size_t subtract_as(const ResidualRule& rule, ByteView values, ByteView base, Res
 
     const auto step = hn::BitCast(d, shift_right(hn::BitCast(di, rounded), shift));
     const auto symbol = hn::Add(step, splat(d, kNoStep));
-    const auto misfit = hn::Or(hn::AndNot(splat(d, kFlipped - 1), symbol), hn::And(whole, zeros_mask));
+    const auto misfit =
+        hn::Or(hn::AndNot(splat(d, kFlipped - 1), symbol), hn::And(whole, zeros_mask));
     const auto fits = hn::AndNot(hn::Eq(symbol, hn::Zero(d)), hn::Eq(misfit, hn::Zero(d)));
     const auto flagged = hn::Or(symbol, hn::ShiftRight<sizeof(T) * 8 - 8>(flip));
     hn::StoreU(hn::TruncateTo(d8, hn::IfThenElseZero(fits, flagged)), d8, out.symbols + i);
@@ -99,12 +100,15 @@ HWY_INLINE hn::Vec<Narrow<T>> bits_at(hn::Vec<Narrow<T>> window, hn::Vec<Narrow<
   if constexpr (sizeof(T) == 2) {
     // A left shift by 7 - bit, as a product, then a fixed one to the right.
     alignas(16) static constexpr uint8_t kFactors[16] = {128, 64, 32, 16, 8, 4, 2, 1};
-    const auto factor = hn::TableLookupBytes(load_lanes(d, kFactors), hn::Or(bit, splat(d, 0x0800)));
+    const auto factor =
+        hn::TableLookupBytes(load_lanes(d, kFactors), hn::Or(bit, splat(d, 0x0800)));
     const auto indices = hn::Add(hn::Mul(byte, splat(d, 0x0101)), splat(d, 0x0100));
     return hn::ShiftRight<7>(hn::Mul(hn::TableLookupBytes(window, indices), factor));
   } else {
-    alignas(16) static constexpr uint8_t kSpread[16] = {0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12};
-    const auto indices = hn::Add(hn::TableLookupBytes(byte, load_lanes(d, kSpread)), splat(d, 0x03020100));
+    alignas(16) static constexpr uint8_t kSpread[16] = {0, 0, 0, 0, 4,  4,  4,  4,
+                                                        8, 8, 8, 8, 12, 12, 12, 12};
+    const auto indices =
+        hn::Add(hn::TableLookupBytes(byte, load_lanes(d, kSpread)), splat(d, 0x03020100));
     return hn::Shr(hn::TableLookupBytes(window, indices), bit);
   }
 }

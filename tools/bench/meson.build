@@ -1,0 +1,3 @@
+executable('codec_bench', 'codec_bench.cc', '../../tests/codec/synthetic.cc',
+  include_directories: include_directories('../../tests'),
+  dependencies: [codec, zstd])
