@@ -17,6 +17,8 @@ class Error : public std::runtime_error {
   int code() const { return code_; }
   // Bytes that failed a checksum or make no sense. The mount reports these as EIO.
   bool is_damage() const { return code_ == EBADMSG; }
+  // Damage, or a sector that the disk cannot read.
+  bool is_unreadable() const { return is_damage() || code_ == EIO; }
   bool is_out_of_space() const { return code_ == ENOSPC || code_ == EDQUOT; }
 
  private:

@@ -20,6 +20,8 @@ void WireWriter::word(uint64_t value) {
   store(&out_[out_.size() - sizeof value], value);
 }
 
+void WireWriter::raw(ByteView bytes) { out_.insert(out_.end(), bytes.begin(), bytes.end()); }
+
 void WireWriter::blob(ByteView bytes) {
   number(bytes.size());
   raw(bytes);

@@ -13,7 +13,7 @@ class WireWriter {
   void number(uint64_t value);
   void signed_number(int64_t value);  // zigzag
   void word(uint64_t value);          // eight bytes
-  void raw(ByteView bytes) { out_.insert(out_.end(), bytes.begin(), bytes.end()); }
+  void raw(ByteView bytes);
   void blob(ByteView bytes);
   void text(std::string_view value) { blob(bytes_of(value)); }
 

@@ -4,3 +4,8 @@ support_lib = static_library('support',
   include_directories: tests_include, dependencies: [base, formats])
 support = declare_dependency(
   link_with: support_lib, include_directories: tests_include, dependencies: [base, formats, gtest])
+
+store_support_lib = static_library('store_support',
+  'test_store.cc',
+  dependencies: [support, vfs])
+store_support = declare_dependency(link_with: store_support_lib, dependencies: [support, vfs])

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+#include <list>
+#include <unordered_map>
+
+#include "base/thread_pool.h"
+#include "store/blocks/block_decoder.h"
+
+namespace ckptfs {
+
+// Decoded blocks for readers, within a byte limit. A block that several threads want is decoded
+// once. Thread-safe.
+class BlockCache {
+ public:
+  using Block = std::shared_ptr<const Buffer>;
+
+  BlockCache(BlockDecoder& decoder, uint64_t capacity, unsigned threads);
+
+  // `taken` is how much of the block the caller hands on. Once all of it has been, the kernel holds
+  // a copy, so the block makes way early and its memory is reused while it is still warm.
+  Block get(BlockId id, size_t taken);
+  // Starts decoding on the pool. Errors are left for get() to meet.
+  void prefetch(BlockId id);
+
+  // How far ahead of a reader it is worth decoding.
+  uint64_t reach() const { return reach_; }
+  uint64_t blocks_decoded() const { return blocks_decoded_; }
+
+ private:
+  struct Queue {
+    std::list<BlockId> ids;  // least recently used first
+    uint64_t bytes = 0;
+  };
+  struct Entry {
+    std::promise<Block> promise;
+    std::shared_future<Block> future = promise.get_future();
+    std::atomic_flag started;
+    // Guarded by the cache's mutex.
+    size_t taken = 0;
+    size_t size = 0;
+    Queue* queue = nullptr;
+    std::list<BlockId>::iterator position;
+  };
+  using EntryPtr = std::shared_ptr<Entry>;
+
+  void fill(BlockId id, Entry& entry);
+  void place(BlockId id, Entry& entry);
+  void evict(Queue& queue, uint64_t limit);
+
+  BlockDecoder& decoder_;
+  const uint64_t capacity_;
+  const uint64_t reach_;
+  std::atomic<uint64_t> blocks_decoded_ = 0;
+
+  std::mutex mutex_;  // held only for bookkeeping
+  std::unordered_map<BlockId, EntryPtr> entries_;
+  Queue wanted_;
+  Queue spent_;
+
+  ThreadPool pool_;  // last, so that its tasks end before the rest goes
+};
+
+}  // namespace ckptfs

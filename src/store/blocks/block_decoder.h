@@ -1,0 +1,23 @@
+#pragma once
+
+#include "store/blocks/pack.h"
+#include "store/index/index.h"
+
+namespace ckptfs {
+
+// Decodes blocks from the packs on disk, checking every payload and the result. It caches nothing,
+// so what it returns is proof that the stored bytes are sound. Thread-safe.
+class BlockDecoder {
+ public:
+  BlockDecoder(Index& index, PackReader& packs) : index_(index), packs_(packs) {}
+
+  // Safe beside collection, as long as a file that uses the block is held.
+  Buffer decode(BlockId id);
+  Buffer decode(std::span<const BlockRecord> chain);
+
+ private:
+  Index& index_;
+  PackReader& packs_;
+};
+
+}  // namespace ckptfs

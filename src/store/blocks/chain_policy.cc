@@ -1,0 +1,105 @@
+#include "store/blocks/chain_policy.h"
+
+#include <algorithm>
+
+namespace ckptfs {
+namespace {
+
+// Budgets are in dense decodes of the same block. A dense base and three dense deltas fit.
+constexpr double kChainBudget = 4.05;
+// Sparse series load nearly as fast as their base, so their hops share a smaller budget.
+constexpr double kSparseBudget = 1.5;
+// Finding and reading one payload, in the codec's units.
+constexpr uint32_t kHopOverhead = 5;
+// Budgets of small blocks are raised to this, or overhead alone would leave them no deltas.
+constexpr uint32_t kSmallestUnit = 60;
+constexpr size_t kMostHops = 48;
+// A delta against the dense base that is nearly as large as a new base only wastes a hop.
+constexpr double kNewBaseShare = 0.92;
+
+void require_round_trip(const codec::Encoded& encoded, DType dtype, Buffer base, ByteView block) {
+  codec::decode(encoded.coding, dtype, encoded.payload, base.span());
+  if (!std::ranges::equal(base.view(), block)) {
+    fail(EIO, "a {} block did not decode to what was encoded; check this machine's memory",
+         codec::name_of(encoded.coding));
+  }
+}
+
+bool has_room(ChainView chain, const BlockRecord& hop, size_t count) {
+  Chain longer(chain.begin(), chain.end());
+  longer.insert(longer.end(), count, hop);
+  return is_affordable(longer);
+}
+
+// Hops merge like the digits of a counter: a run of short ones becomes one long one. Most saves
+// so stay one step from their base, and a save that reaches far back makes room for many more.
+// Returns the shorter chain, and adds the saves skipped to `span`.
+ChainView reach_back(ChainView chain, const BlockRecord& usual_hop, uint32_t& span) {
+  do {
+    span += chain.back().span;
+    chain = chain.first(chain.size() - 1);
+  } while (chain.size() > 1 && (2 * chain.back().span <= span || !has_room(chain, usual_hop, 2)));
+  return chain;
+}
+
+}  // namespace
+
+bool is_affordable(ChainView chain) {
+  const BlockRecord& last = chain.back();
+  const double unit = std::max(kSmallestUnit, codec::dense_cost(last.dtype, last.size));
+  double dense = 0;
+  double sparse = 0;
+  for (const BlockRecord& link : chain) {
+    const double share = std::min(1.0, (link.cost + kHopOverhead) / unit);
+    (link.coding == codec::Coding::sparse_delta ? sparse : dense) += share;
+  }
+  // Three hops are always allowed: they cost no more than dense ones.
+  return chain.size() <= 4 ||
+         (chain.size() <= kMostHops && sparse <= kSparseBudget && dense + sparse <= kChainBudget);
+}
+
+CodedBlock code_alone(const codec::BlockShape& shape, ByteView block) {
+  CodedBlock coded{.encoded = codec::encode_alone(shape, block)};
+  require_round_trip(coded.encoded, shape.dtype, Buffer(block.size()), block);
+  return coded;
+}
+
+CodedBlock code_after(BlockDecoder& decoder, const codec::BlockShape& shape, ByteView block,
+                      ChainView predecessor) {
+  ChainView chain = predecessor;
+  uint32_t span = 1;
+  // The last hop foretells the next, which saves encoding a delta that cannot be kept.
+  BlockRecord usual_hop = chain.back();
+  if (usual_hop.span == 1 && !has_room(chain, usual_hop, 1)) {
+    chain = reach_back(chain, usual_hop, span);
+  }
+  while (true) {
+    Buffer base = decoder.decode(chain);
+    base.resize(block.size());
+    std::optional<codec::Encoded> delta = codec::encode_delta(shape, block, base.view());
+    if (!delta) return code_alone(shape, block);
+
+    const BlockRecord hop{.dtype = shape.dtype,
+                          .size = static_cast<uint32_t>(block.size()),
+                          .coding = delta->coding,
+                          .cost = delta->cost};
+    if (span == 1) usual_hop = hop;
+    if (!has_room(chain, hop, 1)) {
+      chain = reach_back(chain, usual_hop, span);
+      continue;
+    }
+    if (span > 1 && chain.size() == 1) {
+      // Behind a dense hop, a sparse series would have to reach back ever more often.
+      const bool turned_dense = hop.coding != usual_hop.coding && span > 2 * kChainBudget;
+      const auto alone = static_cast<double>(codec::estimate_alone(shape, block));
+      const double share = turned_dense ? kNewBaseShare / 2 : kNewBaseShare;
+      if (static_cast<double>(delta->payload.size()) > share * alone) {
+        return code_alone(shape, block);
+      }
+    }
+    require_round_trip(*delta, shape.dtype, std::move(base), block);
+    return {.encoded = std::move(*delta), .base = chain.back().id, .span = span};
+  }
+}
+
+}  // namespace ckptfs

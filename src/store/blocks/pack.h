@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <shared_mutex>
+#include <unordered_map>
+
+#include "store/blocks/block.h"
+#include "store/folder.h"
+
+namespace ckptfs {
+
+// Writes one pack file: a header, payloads, and a table that describes them. append() is
+// thread-safe; finish() must follow the last one.
+class PackWriter {
+ public:
+  PackWriter(const StoreFolder& folder, PackId id);
+
+  PackId id() const { return id_; }
+  uint64_t size() const { return end_; }
+  uint64_t payload_bytes() const;
+  bool is_finished() const { return finished_; }
+
+  // Writes the payload, reads it back, and returns `record` with its place filled in.
+  BlockRecord append(BlockRecord record, ByteView payload);
+  // Adds the table, and makes the file and its name durable.
+  void finish();
+
+ private:
+  const StoreFolder& folder_;
+  const PackId id_;
+  const std::unique_ptr<File> file_;
+  std::atomic<uint64_t> end_;
+  bool finished_ = false;
+  std::mutex mutex_;
+  std::vector<BlockRecord> records_;
+};
+
+struct PackTable {
+  uint64_t store_id = 0;
+  PackId id = 0;
+  std::vector<BlockRecord> records;  // in file order
+};
+
+// Throws a damage error unless the header and the table are sound. Payloads are not checked.
+PackTable read_pack_table(const ByteSource& pack);
+
+// Reads payloads, keeping a bounded number of packs open. Thread-safe.
+class PackReader {
+ public:
+  explicit PackReader(const StoreFolder& folder) : folder_(folder) {}
+
+  // Throws a damage error if the payload is missing or fails its checksum.
+  Buffer payload(const BlockRecord& record);
+  void will_read(const BlockRecord& record);
+  // Closes the pack, so that its space is freed once the file is removed.
+  void close(PackId id);
+
+ private:
+  std::shared_ptr<const File> open(PackId id);
+
+  const StoreFolder& folder_;
+  std::shared_mutex mutex_;
+  std::unordered_map<PackId, std::shared_ptr<const File>> files_;
+  uint64_t closings_ = 0;
+};
+
+}  // namespace ckptfs

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "base/wire.h"
+#include "formats/layout.h"
+#include "store/blocks/block.h"
+#include "store/contents/block_map.h"
+
+namespace ckptfs {
+
+// All that is needed to read a packed file.
+struct Manifest {
+  BlockMap map;
+  std::vector<BlockId> blocks;
+  std::vector<Range> unwritten;  // parts that read as zeros because nothing was written there
+  // The serialized layout, whose regions are the runs. It rarely changes between saves, so as
+  // blocks it is stored once.
+  std::vector<BlockId> layout_blocks;
+
+  std::span<const BlockId> stream(size_t index) const;
+  std::vector<BlockId> all_blocks() const;
+
+  Bytes serialize() const;
+  static Manifest parse(ByteView bytes);
+};
+
+Bytes serialize_layout(const formats::Layout& layout);
+// Takes the regions' places and types from `runs`.
+formats::Layout parse_layout(ByteView bytes, const std::vector<Run>& runs);
+
+void write_ranges(WireWriter& writer, const std::vector<Range>& ranges);
+std::vector<Range> read_ranges(WireReader& reader);
+
+}  // namespace ckptfs

@@ -1,0 +1,22 @@
+#include "store/contents/overlay.h"
+
+#include "store/contents/manifest.h"
+
+namespace ckptfs {
+
+Bytes Overlay::serialize() const {
+  WireWriter writer;
+  writer.number(size);
+  writer.number(inherited);
+  write_ranges(writer, written.all());
+  return writer.take();
+}
+
+Overlay Overlay::parse(ByteView bytes) {
+  WireReader reader(bytes);
+  Overlay overlay{.size = reader.number(), .inherited = reader.number()};
+  for (const Range& range : read_ranges(reader)) overlay.written.add(range);
+  return overlay;
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,220 @@
+#include "store/index/index.h"
+
+#include <sqlite3.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+#include "store/index/schema.h"
+
+namespace ckptfs {
+namespace {
+
+void note_changed_row(void* rows, int /*operation*/, const char* /*database*/, const char* table,
+                      sqlite3_int64 id) {
+  const auto* found = std::ranges::find(kJournaledTables, table);
+  if (found == kJournaledTables.end()) return;
+  const size_t position = found - kJournaledTables.begin();
+  static_cast<std::set<Journal::RowId>*>(rows)->insert({position, id});
+}
+
+void in_transaction(Db& db, const std::function<void(Db&)>& change) {
+  try {
+    db.run("BEGIN IMMEDIATE");
+    change(db);
+    db.run("COMMIT");
+  } catch (...) {
+    db.roll_back();
+    throw;
+  }
+}
+
+}  // namespace
+
+Index::Snapshot::Snapshot(Index& index) : index_(index) {
+  if (const std::lock_guard lock(index.readers_mutex_); !index.idle_readers_.empty()) {
+    db_ = std::move(index.idle_readers_.back());
+    index.idle_readers_.pop_back();
+  }
+  if (!db_) {
+    db_ = std::make_unique<Db>(index.folder_.index(), index.vfs_.name(), false);
+    db_->run_script("PRAGMA cache_size = -512");
+  }
+  db_->run("BEGIN");
+}
+
+Index::Snapshot::~Snapshot() {
+  try {
+    db_->run("COMMIT");
+    const std::lock_guard lock(index_.readers_mutex_);
+    index_.idle_readers_.push_back(std::move(db_));
+  } catch (const std::exception&) {
+    db_.reset();  // A connection that has met an error is not reused.
+  }
+}
+
+void Index::create(Os& os, const std::string& path, const std::function<void(Db&)>& fill) {
+  const auto file = os.open(path, Os::Open::replace);
+  os.remove(StoreFolder::log_of(path));
+  const SqliteVfs vfs(os, false);
+  Db db(path, vfs.name(), true);
+  int reserved = SqliteVfs::kChecksumBytes;
+  db.run_script(fmt::format("PRAGMA page_size = {}", SqliteVfs::kPageBytes).c_str());
+  sqlite3_file_control(db.native(), "main", SQLITE_FCNTL_RESERVE_BYTES, &reserved);
+  db.run_script("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA auto_vacuum = 2");
+  in_transaction(db, [&](Db&) {
+    db.run_script(kSchema);
+    fill(db);
+  });
+  db.run_script("PRAGMA journal_mode = WAL");
+  file->sync();
+}
+
+Index::Index(const StoreFolder& folder, bool read_only)
+    : folder_(folder), read_only_(read_only), vfs_(folder.os(), read_only), journal_(folder) {
+  Os& os = folder.os();
+  if (!os.exists(folder.index()) || os.open(folder.index(), Os::Open::read)->size() == 0) {
+    fail_damaged("the index of {0} is missing; `ckptfs verify --repair --store {0}` rebuilds it",
+                 folder.path());
+  }
+  if (read_only) return;
+  log_ = os.open(StoreFolder::log_of(folder.index()), Os::Open::create);
+  os.sync_directory(folder.path());
+  writer_ = std::make_unique<Db>(folder.index(), vfs_.name(), true);
+  writer_->run_script("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608");
+  sqlite3_update_hook(writer_->native(), note_changed_row, &changed_);
+  adopt_journal();
+}
+
+void Index::adopt_journal() {
+  // The size is recorded only at a clean close, when the two are known to agree.
+  if (journal_.resume(writer_->setting("journal_size"), writer_->setting("journal_snapshot"))) {
+    write([](Db& db) { db.set_setting("journal_size", 0); });
+  } else if (journal_.scan(nullptr).epoch > writer_->setting("epoch")) {
+    // Going on would take the newer packs for leftovers and delete them.
+    fail_damaged(
+        "the index of {0} has lost its latest changes; `ckptfs verify --repair --store {0}` "
+        "rebuilds it",
+        folder_.path());
+  }
+}
+
+Index::~Index() {
+  if (read_only_) return;
+  try {
+    sync();
+    write([&](Db& db) {
+      db.set_setting("journal_size", journal_.size());
+      db.set_setting("journal_snapshot", journal_.snapshot_size());
+    });
+    synced_commits_ = commits_;
+    trim();
+  } catch (const std::exception& error) {
+    log_error(fmt::format("closing the index: {}", error.what()));
+  }
+}
+
+void Index::with_ballast(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (!error.is_out_of_space() || !folder_.drop_ballast()) throw;
+    action();
+  }
+}
+
+void Index::write(const std::function<void(Db&)>& change) {
+  if (read_only_) fail(EROFS, "the store is open read-only");
+  const std::lock_guard lock(write_mutex_);
+  transact(change);
+}
+
+void Index::transact(const std::function<void(Db&)>& change) {
+  if (failed_sync_) throw Error(*failed_sync_);
+  try {
+    in_transaction(*writer_, change);
+  } catch (const Error& error) {
+    if (!error.is_out_of_space()) throw;
+    // Once the log is copied into the database, its space is written over rather than extended.
+    folder_.drop_ballast();
+    writer_->run("PRAGMA wal_checkpoint(RESTART)");
+    in_transaction(*writer_, change);
+  }
+  ++commits_;
+}
+
+void Index::sync() {
+  if (read_only_) return;
+  const std::lock_guard lock(sync_mutex_);
+  sync_locked();
+}
+
+void Index::sync_locked() {
+  std::unique_lock lock(write_mutex_);
+  if (synced_commits_ == commits_ && journal_.is_current()) return;
+  const uint64_t epoch = writer_->setting("epoch") + 1;
+  transact([&](Db& db) { db.set_setting("epoch", epoch); });
+  const uint64_t commits = commits_;
+  const Snapshot snapshot = read();
+  snapshot->setting("epoch");  // The first read fixes what the snapshot shows.
+  const std::set<Journal::RowId> changed = std::exchange(changed_, {});
+  lock.unlock();
+
+  sync_log();
+  with_ballast([&] { journal_.commit(*snapshot, changed, epoch); });
+  synced_commits_ = commits;
+}
+
+void Index::sync_log() {
+  try {
+    log_->sync();
+  } catch (const Error& error) {
+    // The kernel may have dropped the pages, and a second try would claim success.
+    const std::lock_guard lock(write_mutex_);
+    failed_sync_ = Error(
+        EIO, fmt::format("{}; the store takes no changes until it is mounted again", error.what()));
+    throw Error(*failed_sync_);
+  }
+}
+
+void Index::trim() {
+  if (read_only_) return;
+  const std::lock_guard syncing(sync_mutex_);
+  sync_locked();
+  const std::lock_guard writing(write_mutex_);
+  // A reader that is slow to finish only puts the trimming off.
+  sqlite3_busy_timeout(writer_->native(), 100);
+  with_ballast([&] {
+    if (writer_->number("PRAGMA freelist_count") > 0) writer_->run("PRAGMA incremental_vacuum");
+    writer_->run("PRAGMA wal_checkpoint(TRUNCATE)");
+  });
+}
+
+void Index::compact() {
+  // VACUUM works on a copy in memory.
+  constexpr uint64_t kLargestRewritten = 64 * kMiB;
+  const uint64_t size = folder_.os().disk_usage(folder_.index());
+  if (size > kLargestRewritten || folder_.os().space(folder_.path()).available < 4 * size) return;
+  {
+    const std::lock_guard syncing(sync_mutex_);
+    const std::lock_guard writing(write_mutex_);
+    writer_->run_script("VACUUM");
+    journal_.discard();
+  }
+  trim();
+}
+
+bool Index::check_journal(bool repair) {
+  const std::lock_guard lock(sync_mutex_);
+  if (!read_only_) sync_locked();
+  const Journal::Scan scan = journal_.scan(nullptr);
+  const bool whole = scan.epoch != 0 && (read_only_ || scan.whole_size == journal_.size());
+  if (!whole && repair && !read_only_) {
+    journal_.discard();
+    sync_locked();
+  }
+  return whole;
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <mutex>
+#include <shared_mutex>
+#include <unordered_map>
+
+#include "store/inode.h"
+
+namespace ckptfs {
+
+// The inodes that must outlive their last name, because someone still refers to them. Thread-safe.
+class InodePins {
+ public:
+  void pin(Ino ino);
+  void unpin(Ino ino, uint64_t count);
+  bool is_pinned(Ino ino);
+
+  // Held shared from finding an inode until pinning it, and exclusively while inodes are erased.
+  // It is taken before the index's write lock.
+  std::shared_mutex& gate() { return gate_; }
+
+ private:
+  std::shared_mutex gate_;
+  std::mutex mutex_;
+  std::unordered_map<Ino, uint64_t> counts_;
+};
+
+}  // namespace ckptfs

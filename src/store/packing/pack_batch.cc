@@ -1,0 +1,156 @@
+#include "store/packing/pack_batch.h"
+
+#include <algorithm>
+
+#include "store/names/history.h"
+#include "store/packing/family_table.h"
+
+namespace ckptfs {
+namespace {
+
+constexpr size_t kMostFilesInBatch = 128;
+constexpr uint64_t kMostStagedBytesInBatch = 256 * kMiB;
+// A smaller tensor costs less in the filler than as a block with its own index rows.
+constexpr uint64_t kSmallestRun = 512;
+// A smaller file without tensors is not worth a search for its predecessor.
+constexpr uint64_t kSmallestFollower = 4 * kKiB;
+
+}  // namespace
+
+PackBatch::PackBatch(Core& core, const Heartbeat& heartbeat)
+    : core_(core),
+      heartbeat_(heartbeat),
+      writer_(core.folder, core.index, core.packs, core.pack_target()) {}
+
+bool PackBatch::is_due() const {
+  return coded_.size() >= kMostFilesInBatch || staged_bytes_ >= kMostStagedBytesInBatch ||
+         writer_.is_full();
+}
+
+void PackBatch::add(const std::shared_ptr<Content>& content,
+                    std::vector<ContentId> preferred_bases) {
+  CodedFile file{.content = content, .generation = content->generation()};
+  if (content->is_open()) return;
+  try {
+    code(file, std::move(preferred_bases));
+  } catch (const Error& error) {
+    // The writer came back. Reading past a new end is the one way in which that can fail.
+    if (error.code() != ERANGE || content->generation() == file.generation) throw;
+    return;
+  }
+  staged_bytes_ += file.manifest->map.file_size();
+  coded_.push_back(std::move(file));
+}
+
+void PackBatch::code(CodedFile& file, std::vector<ContentId> preferred_bases) {
+  const Content& content = *file.content;
+  const uint64_t size = content.size();
+  formats::Layout layout = *content.layout();
+  if (content.generation() != file.generation) fail(ERANGE, "the file changed");
+  file.flaw = content.flaw_given(layout);
+  std::erase_if(layout.regions, [](const auto& region) { return region.size < kSmallestRun; });
+  std::vector<Run> runs;
+  for (const auto& region : layout.regions)
+    runs.push_back({region.offset, region.size, region.dtype});
+  file.manifest = std::make_shared<Manifest>(
+      Manifest{.map = BlockMap(size, std::move(runs)), .unwritten = content.unwritten()});
+  Manifest& manifest = *file.manifest;
+
+  const std::vector<RegionKeys> keys = keys_of(layout.regions);
+  std::optional<Signature> signature;
+  Bases bases;
+  if (!keys.empty() || size >= kSmallestFollower) {
+    const auto path = history::path_of_content(*core_.index.read(), content.id());
+    signature = signature_of(content, layout.regions, keys, path.value_or(""));
+    bases = find_bases(core_.index, core_.decoder,
+                       {content, manifest.map, keys, *signature, core_.contents.recently_read(),
+                        std::move(preferred_bases)});
+  }
+  put_blocks(file, layout, bases);
+  put_layout(manifest, layout, bases);
+
+  // From here the next file of the batch can follow this one, though readers still use staging.
+  const Bytes serialized = manifest.serialize();
+  const std::string problem =
+      layout.problem.empty() && layout.tensors.empty() && !layout.format.empty()
+          ? "it holds no tensors"
+          : layout.problem;
+  writer_.publish([&](Db& db) {
+    db.run(
+        "UPDATE contents SET format = ?, problem = ?, predecessor = ?, manifest = ? WHERE id = ?",
+        {layout.format, problem, bases.main, serialized, content.id()});
+    if (signature) family_table::enrol(db, content.id(), *signature, keys);
+  });
+}
+
+void PackBatch::put_blocks(const CodedFile& file, const formats::Layout& layout,
+                           const Bases& bases) {
+  Manifest& manifest = *file.manifest;
+  const BlockMap& map = manifest.map;
+  manifest.blocks.resize(map.block_count());
+  RangeSet unwritten;
+  for (const Range& hole : manifest.unwritten) unwritten.add(hole);
+
+  const auto put = [&](size_t block) {
+    const BlockMap::Block described = map.describe(block);
+    heartbeat_(described.size);
+    if (file.content->generation() != file.generation) fail(ERANGE, "the file changed");
+    const auto is_hole = [&](Range range) { return unwritten.outside(range).empty(); };
+    if (std::ranges::all_of(map.ranges(block), is_hole)) return;
+    codec::BlockShape shape{.dtype = described.dtype};
+    if (described.stream != map.filler() && layout.regions[described.stream].row_elements != 0) {
+      shape.row_elements = layout.regions[described.stream].row_elements;
+      shape.first_column = described.position * codec::kBlockElements % shape.row_elements;
+    }
+    manifest.blocks[block] = writer_.put(shape, map.gather(*file.content, block).view(),
+                                         bases.blocks.empty() ? 0 : bases.blocks[block]);
+  };
+  for (size_t next = 0; next < map.block_count();) {
+    require_space();
+    next = writer_.fill(core_.workers, next, map.block_count(), put);
+    if (next < map.block_count()) commit();
+  }
+}
+
+void PackBatch::put_layout(Manifest& manifest, const formats::Layout& layout, const Bases& bases) {
+  if (layout == formats::Layout()) return;
+  const Bytes bytes = serialize_layout(layout);
+  for (size_t offset = 0; offset < bytes.size(); offset += codec::kBlockElements) {
+    const size_t position = manifest.layout_blocks.size();
+    manifest.layout_blocks.push_back(writer_.put(
+        {}, ByteView(bytes).subspan(offset, std::min(codec::kBlockElements, bytes.size() - offset)),
+        position < bases.layout_blocks.size() ? bases.layout_blocks[position] : 0));
+  }
+}
+
+void PackBatch::require_space() const {
+  // The other half of the reserve is for collection and the index.
+  const DiskSpace space = core_.os().space(core_.folder.path());
+  if (space.available < Core::reserve(space) / 2) {
+    fail(ENOSPC, "the disk is too full to pack it; delete something and it will be tried again");
+  }
+}
+
+void PackBatch::commit() {
+  writer_.seal([&](Db& db) {
+    std::erase_if(coded_, [](const CodedFile& file) {
+      return !file.content->seal_if_unchanged(file.generation);
+    });
+    for (const CodedFile& file : coded_) {
+      db.run(
+          "UPDATE contents SET size = ?, flaw = ?, staged = 0, sealed = 1, parent = 0, writing = "
+          "0, "
+          "written = NULL, synced = NULL WHERE id = ?",
+          {file.manifest->map.file_size(), static_cast<int>(file.flaw), file.content->id()});
+      block_table::add_uses(db, file.manifest->all_blocks(), 1);
+    }
+  });
+  const std::vector<CodedFile> packed = std::exchange(coded_, {});
+  staged_bytes_ = 0;
+  if (packed.empty()) return;
+  for (const CodedFile& file : packed) file.content->become_packed(file.manifest, file.flaw);
+  core_.index.sync();
+  for (const CodedFile& file : packed) core_.os().remove(core_.folder.staged(file.content->id()));
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,107 @@
+#include "store/packing/packer.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "store/names/history.h"
+#include "store/names/names.h"
+#include "store/packing/pack_batch.h"
+
+namespace ckptfs {
+namespace {
+
+constexpr Time kRestAfterFailure = 30 * kSecond;
+
+std::string_view file_name_of(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+}  // namespace
+
+void Packer::pack(const Heartbeat& heartbeat, bool retry) {
+  const std::vector<ContentId> staged = core_.contents.staged();
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(failures_, [&](const auto& failure) {
+      return retry || !std::ranges::binary_search(staged, failure.first);
+    });
+  }
+  for (size_t next = 0; next < staged.size();) {
+    const size_t first = next;
+    ContentId blamed = staged[first];
+    try {
+      PackBatch batch(core_, heartbeat);
+      for (; next < staged.size() && !batch.is_due(); ++next) {
+        if (is_resting(staged[next])) continue;
+        blamed = staged[next];
+        const std::shared_ptr<Content> content = core_.contents.open(blamed);
+        if (!content->manifest()) batch.add(content, preferred_bases(blamed));
+      }
+      batch.commit();
+      const std::lock_guard lock(mutex_);
+      for (size_t i = first; i < next; ++i) {
+        const auto old = failures_.find(staged[i]);
+        if (old != failures_.end() && old->second.retry_at <= core_.os().now())
+          failures_.erase(old);
+      }
+    } catch (const Error& error) {
+      if (error.code() == ECANCELED) throw;
+      // The rest of the batch is tried again without the file that it failed on.
+      const bool is_news = !is_resting(blamed);
+      note_failure(blamed, error);
+      next = is_news ? first : std::max(next, first + 1);
+    }
+  }
+}
+
+bool Packer::is_resting(ContentId content) {
+  const std::lock_guard lock(mutex_);
+  const auto failure = failures_.find(content);
+  return failure != failures_.end() && failure->second.retry_at > core_.os().now();
+}
+
+void Packer::note_failure(ContentId content, const Error& error) {
+  const std::string path =
+      history::path_of_content(*core_.index.read(), content).value_or("a deleted file");
+  const Error named(error.code(), fmt::format("{} is not packed: {}", path, error.what()));
+  log_error(named.what());
+  const std::lock_guard lock(mutex_);
+  failures_.insert_or_assign(content, Failure{named, core_.os().now() + kRestAfterFailure});
+}
+
+std::vector<Error> Packer::failures() {
+  const std::vector<ContentId> staged = core_.contents.staged();
+  const std::lock_guard lock(mutex_);
+  std::vector<Error> errors;
+  for (const auto& [content, failure] : failures_) {
+    if (std::ranges::binary_search(staged, content)) errors.push_back(failure.error);
+  }
+  return errors;
+}
+
+void Packer::prefer_base(Ino target, Ino base) {
+  const std::lock_guard lock(mutex_);
+  base_by_target_[target] = base;
+}
+
+std::vector<ContentId> Packer::preferred_bases(ContentId content) {
+  const std::lock_guard lock(mutex_);
+  if (base_by_target_.empty()) return {};
+  const auto db = core_.index.read();
+  Ino ino = db->number("SELECT id FROM inodes WHERE content = ?", {content});
+  const std::string path = names::path_of(*db, ino).value_or("");
+  while (ino != 0 && !base_by_target_.contains(ino)) ino = names::parent_of(*db, ino);
+  const std::optional<Inode> base = names::find(*db, ino == 0 ? 0 : base_by_target_[ino]);
+  if (!base) return {};
+
+  std::vector<ContentId> bases{base->content};
+  names::walk(*db, base->ino, [&](const std::string& other, const Inode& inode) {
+    // Only so many are looked at, so namesakes go first.
+    const bool is_namesake = file_name_of(other) == file_name_of(path);
+    bases.insert(is_namesake ? bases.begin() : bases.end(), inode.content);
+  });
+  std::erase_if(bases, [&](ContentId id) { return id == 0 || id == content; });
+  return bases;
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+
+#include "store/core.h"
+
+namespace ckptfs {
+
+// Turns closed staging files into blocks. pack() is for one thread at a time, and must not overlap
+// with collection; the other calls are thread-safe.
+class Packer {
+ public:
+  explicit Packer(Core& core) : core_(core) {}
+
+  // Packs the files that are closed now, oldest first. A file that cannot be packed stays staged
+  // and readable, is noted in failures(), and is left alone for a while unless `retry` is set.
+  void pack(const Heartbeat& heartbeat, bool retry);
+
+  // See Tree::prefer_base().
+  void prefer_base(Ino target, Ino base);
+  std::vector<Error> failures();
+
+ private:
+  struct Failure {
+    Error error;
+    Time retry_at;
+  };
+
+  std::vector<ContentId> preferred_bases(ContentId content);
+  bool is_resting(ContentId content);
+  void note_failure(ContentId content, const Error& error);
+
+  Core& core_;
+  std::mutex mutex_;
+  std::map<Ino, Ino> base_by_target_;
+  std::map<ContentId, Failure> failures_;
+};
+
+}  // namespace ckptfs

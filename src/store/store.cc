@@ -1,0 +1,34 @@
+#include "store/store.h"
+
+#include "store/blocks/block_writer.h"
+#include "store/usage.h"
+
+namespace ckptfs {
+
+Store::Store(const std::string& path, const StoreOptions& requested) : Core(path, requested) {
+  if (!options.read_only) recover();
+  upkeep_ = std::make_unique<Upkeep>(*this);
+}
+
+void Store::recover() {
+  // A copy of the store may have left out its empty folders.
+  os().make_directory(folder.packs());
+  os().make_directory(folder.staging());
+  BlockWriter::discard_unsealed(folder, index, packs);
+  contents.recover();
+  if (!options.keep && !options.trash) return;
+  index.write([&](Db& db) {
+    db.set_setting("keep", retention.keep);
+    db.set_setting("trash", retention.trash);
+  });
+}
+
+Status Store::status() {
+  Status status = measure_usage(*this);
+  status.throttling = upkeep_->is_throttling();
+  status.blocks_decoded = cache.blocks_decoded();
+  status.errors = upkeep_->errors();
+  return status;
+}
+
+}  // namespace ckptfs

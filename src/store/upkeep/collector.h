@@ -1,0 +1,38 @@
+#pragma once
+
+#include <set>
+
+#include "store/core.h"
+
+namespace ckptfs {
+
+// Gives back the space of what nothing refers to any more. For one thread at a time, never beside
+// packing; readers and writers may carry on.
+class Collector {
+ public:
+  enum class Effort {
+    routine,   // rewrites data only where much is gained
+    thorough,  // rewrites data wherever anything is gained
+  };
+
+  explicit Collector(Core& core) : core_(core) {}
+
+  void collect(Effort effort, const Heartbeat& heartbeat);
+  // The cheap first step of collect(): forgets the files that nothing refers to.
+  void release_files();
+  // Whether files were left only because they are still open somewhere.
+  bool is_waiting_for_readers() const { return waiting_for_readers_; }
+
+ private:
+  void erase_nameless_inodes();
+  bool erase_unused_contents();
+  void erase_unused_blocks();
+  void remove_empty_packs();
+  void compact_packs(Effort effort, const Heartbeat& heartbeat);
+
+  Core& core_;
+  bool waiting_for_readers_ = false;
+  std::set<std::pair<BlockId, uint64_t>> fruitless_rebases_;
+};
+
+}  // namespace ckptfs

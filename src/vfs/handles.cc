@@ -1,0 +1,82 @@
+#include "vfs/handles.h"
+
+#include "base/log.h"
+
+namespace ckptfs {
+namespace {
+
+class StoredHandle final : public Handle {
+ public:
+  StoredHandle(Store& store, std::shared_ptr<OpenFile> file, bool writable)
+      : store_(store), file_(std::move(file)), writable_(writable) {}
+
+  ~StoredHandle() override {
+    try {
+      // Pages of a shared mapping arrive after the last close().
+      if (writable_) file_->flush();
+    } catch (const std::exception& error) {
+      log_error(fmt::format("closing a file: {}", error.what()));
+    }
+  }
+
+  Slices read(uint64_t offset, uint64_t size) override {
+    const std::shared_ptr<Content> content = file_->content();
+    if (!content) return {};
+    if (!has_read_.test_and_set()) store_.contents.note_read(content->id());
+    return content->read_slices(offset, size, &ahead_);
+  }
+
+  void write(uint64_t offset, ByteView bytes) override {
+    require_writable();
+    file_->write(writer_, offset, bytes);
+  }
+
+  void truncate(uint64_t size) override {
+    require_writable();
+    file_->truncate(writer_, size);
+  }
+
+  void flush() override {
+    if (writable_) file_->flush();
+  }
+
+  void sync() override { file_->sync(); }
+
+ private:
+  void require_writable() const {
+    if (!writable_) fail(EBADF, "the file is not open for writing");
+  }
+
+  Store& store_;
+  const std::shared_ptr<OpenFile> file_;
+  const bool writable_;
+  OpenFile::Writer writer_;  // guarded by the file
+  ReadAhead ahead_;
+  std::atomic_flag has_read_;
+};
+
+class VirtualHandle final : public Handle {
+ public:
+  explicit VirtualHandle(std::shared_ptr<const VirtualNode> node) : node_(std::move(node)) {}
+
+  Slices read(uint64_t offset, uint64_t size) override { return node_->read(offset, size); }
+  void write(uint64_t /*offset*/, ByteView /*bytes*/) override { truncate(0); }
+  void truncate(uint64_t /*size*/) override { fail(EBADF, "the file is not open for writing"); }
+  void flush() override {}
+  void sync() override {}
+
+ private:
+  const std::shared_ptr<const VirtualNode> node_;
+};
+
+}  // namespace
+
+std::unique_ptr<Handle> stored_handle(Store& store, std::shared_ptr<OpenFile> file, bool writable) {
+  return std::make_unique<StoredHandle>(store, std::move(file), writable);
+}
+
+std::unique_ptr<Handle> virtual_handle(std::shared_ptr<const VirtualNode> node) {
+  return std::make_unique<VirtualHandle>(std::move(node));
+}
+
+}  // namespace ckptfs

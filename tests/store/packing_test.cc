@@ -1,0 +1,199 @@
+#include <fcntl.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+
+#include "store/blocks/chain_policy.h"
+#include "store/store.h"
+#include "support/test_store.h"
+
+namespace ckptfs::test {
+namespace {
+
+std::vector<NamedTensor> small_model(DType dtype) {
+  return {random_weights("embed", dtype, {1500, 200}, 1), random_weights("bias", dtype, {7}, 2),
+          random_weights("head", dtype, {300, 100}, 3)};
+}
+
+std::vector<Chain> all_chains(TestStore& store) {
+  const auto db = store->store().index.read();
+  std::vector<Chain> chains;
+  for (const BlockId id : db->numbers("SELECT id FROM blocks")) {
+    chains.push_back(block_table::chain(*db, id));
+  }
+  return chains;
+}
+
+TEST(Packing, FilesReadTheSameStagedPackedAndReopened) {
+  TestStore store;
+  const std::vector<std::pair<std::string, Bytes>> files{
+      {"a/model.safetensors", safetensors_bytes(small_model(DType::f32))},
+      {"a/noise", random_bytes(700'001, 4)},
+      {"a/empty", {}},
+      {"one", {42}}};
+  const auto expect_all = [&] {
+    for (const auto& [path, bytes] : files) EXPECT_TRUE(store.read(path) == bytes) << path;
+  };
+  for (const auto& [path, bytes] : files) store.write(path, bytes);
+  expect_all();
+  store.reopen();
+  EXPECT_EQ(store->status().pending_files, 3);
+  expect_all();
+  store->sync();
+  EXPECT_EQ(store->status().pending_bytes, 0);
+  EXPECT_TRUE(std::filesystem::is_empty(store.path() + "/staging"));
+  expect_all();
+  store.reopen();
+  expect_all();
+}
+
+TEST(Packing, ASmallReadDecodesOneBlock) {
+  TestStore store;
+  const std::vector model{random_weights("w", DType::bf16, {8, codec::kBlockElements}, 1)};
+  store.save("t/model", model);
+  store.reopen();
+  const Bytes file = safetensors_bytes(model);
+  Bytes got(4096);
+  copy_slices(store.open("t/model", O_RDONLY)->read(2'200'001, got.size()), got);
+  EXPECT_TRUE(std::ranges::equal(got, ByteView(file).subspan(2'200'001, got.size())));
+  EXPECT_EQ(store->status().blocks_decoded, 1);
+}
+
+TEST(Packing, ACacheSmallerThanABlockStillServes) {
+  StoreOptions options = TestStore::quiet_options();
+  options.cache_bytes = 1;
+  TestStore store(options);
+  store.save("t/model", small_model(DType::f32));
+  EXPECT_TRUE(store.read("t/model") == safetensors_bytes(small_model(DType::f32)));
+}
+
+TEST(Packing, EqualTensorsAreStoredOnce) {
+  TestStore store;
+  NamedTensor tied = random_weights("embed", DType::f32, {600, 500}, 1);
+  std::vector model{tied, tied};
+  model[1].name = "head";
+  EXPECT_LT(store.save("t/rank0", model), tied.values.size());
+  model[0].name = "a_longer_name_moves_every_offset";
+  EXPECT_LT(store.save("t/rank1", model), 1000);
+}
+
+TEST(Packing, FilesPackedTogetherFollowOneAnother) {
+  TestStore store;
+  auto model = small_model(DType::bf16);
+  for (int step = 0; step < 8; ++step) {
+    nudge(model, 0.005, step);
+    store.write(fmt::format("step-{}/model", step), safetensors_bytes(model));
+  }
+  store->sync();
+  EXPECT_LT(store.pack_bytes(), safetensors_bytes(model).size());
+  EXPECT_TRUE(store.read("step-7/model") == safetensors_bytes(model));
+}
+
+class LongSeries : public testing::TestWithParam<double> {};
+
+TEST_P(LongSeries, ChainsStayBoundedAndMostSavesAreDeltas) {
+  constexpr int kSaves = 60;
+  TestStore store;
+  std::vector model{random_weights("w", DType::bf16, {256, 256}, 1)};
+  std::vector<Bytes> saved;
+  for (int step = 0; step < kSaves; ++step) {
+    nudge(model, GetParam(), step);
+    saved.push_back(safetensors_bytes(model));
+    store.write(fmt::format("step-{}/model", step), saved.back());
+  }
+  store->sync();
+  size_t deltas = 0;
+  for (const Chain& chain : all_chains(store)) {
+    EXPECT_LE(chain.size(), GetParam() == 1 ? 4 : 48);
+    EXPECT_TRUE(is_affordable(chain));
+    deltas += chain.size() > 1 ? 1 : 0;
+  }
+  EXPECT_GT(deltas, kSaves * 3 / 4);
+  for (int step = 0; step < kSaves; ++step) {
+    EXPECT_TRUE(store.read(fmt::format("step-{}/model", step)) == saved[step]) << step;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Packing, LongSeries, testing::Values(0.002, 0.05, 1.0));
+
+TEST(Packing, ASmallEditStoresOnlyWhatItTouched) {
+  TestStore store;
+  Bytes file = safetensors_bytes(small_model(DType::f32));
+  store.write("t/model", file);
+  store->sync();
+  const uint64_t before = store.pack_bytes();
+  file[500'000] ^= 0xff;
+  store.open("t/model", O_RDWR)->write(500'000, ByteView(file).subspan(500'000, 1));
+  EXPECT_LT(Os::real().disk_usage(store.path() + "/staging"), 64 * kKiB);
+  EXPECT_TRUE(store.read("t/model") == file);
+  store->sync();
+  EXPECT_LT(store.pack_bytes() - before, 500);
+  EXPECT_TRUE(store.read("t/model") == file);
+}
+
+TEST(Packing, HolesTakeNoSpace) {
+  TestStore store;
+  store.open("sparse", O_WRONLY)->write(4 * kGiB, bytes_of("end"));
+  store->sync();
+  EXPECT_LT(store->status().stored_bytes, kMiB);
+  Bytes tail(5);
+  copy_slices(store.open("sparse", O_RDONLY)->read(4 * kGiB - 2, 100), tail);
+  EXPECT_EQ(tail, (Bytes{0, 0, 'e', 'n', 'd'}));
+}
+
+TEST(Packing, AnOpenFileWaitsForItsClose) {
+  TestStore store;
+  auto log = store.open("train.log", O_WRONLY);
+  log->write(0, bytes_of("one"));
+  store->sync();
+  EXPECT_EQ(store->status().pending_bytes, 3);
+  log->flush();
+  store->sync();
+  EXPECT_EQ(store->status().pending_bytes, 0);
+  log->write(3, bytes_of(" two"));
+  EXPECT_EQ(text_of(store.read("train.log")), "one two");
+}
+
+TEST(Packing, StatusNamesLargeFilesWithoutTensors) {
+  TestStore store;
+  Bytes cut = safetensors_bytes(small_model(DType::f32));
+  store.write("t/whole", cut);
+  cut.resize(cut.size() - 10);
+  store.write("t/cut", cut);
+  store.write("t/noise", random_bytes(2 * kMiB, 1));
+  store.write("t/small", random_bytes(100, 1));
+  store->sync();
+  const std::vector<UncodedFile> uncoded = store->status().uncoded;
+  ASSERT_EQ(uncoded.size(), 2);
+  EXPECT_EQ(uncoded[0].path, "t/noise");
+  EXPECT_EQ(uncoded[1].path, "t/cut");
+  EXPECT_NE(uncoded[0].reason, uncoded[1].reason);
+}
+
+TEST(Opening, RefusesWhatItCannotOwnOrRead) {
+  TestStore store;
+  EXPECT_EQ(errno_of([&] { Tree second(store.path(), store.options()); }), EBUSY);
+  const TempDir other;
+  EXPECT_EQ(errno_of([&] { Tree absent(other / "none", {}); }), ENOENT);
+  write_file(other / "notes.txt", bytes_of("mine"));
+  EXPECT_EQ(errno_of([&] { Tree occupied(other.path(), store.options()); }), ENOTEMPTY);
+  store.close();
+  write_file(store.path() + "/format", bytes_of("ckptfs format 2\n"));
+  EXPECT_EQ(errno_of([&] { store.reopen(); }), ENOTSUP);
+}
+
+TEST(Opening, ReadOnlyServesStagedAndPackedFilesAndRefusesChanges) {
+  TestStore store;
+  store.write("packed", bytes_of("one"));
+  store->sync();
+  store.write("staged", bytes_of("two"));
+  store.options().read_only = true;
+  store.reopen();
+  EXPECT_EQ(text_of(store.read("packed")), "one");
+  EXPECT_EQ(text_of(store.read("staged")), "two");
+  EXPECT_EQ(errno_of([&] { store.write("packed", {}); }), EROFS);
+  EXPECT_EQ(errno_of([&] { store.remove("staged"); }), EROFS);
+}
+
+}  // namespace
+}  // namespace ckptfs::test

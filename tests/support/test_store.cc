@@ -1,0 +1,107 @@
+#include "support/test_store.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace ckptfs::test {
+namespace {
+
+std::string_view folder_part(std::string_view path) {
+  return path.substr(0, path.rfind('/') + 1);
+}
+std::string_view name_part(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+}  // namespace
+
+StoreOptions TestStore::quiet_options() {
+  return {.create = true, .threads = 2, .background = false};
+}
+
+TestStore::TestStore(const StoreOptions& options) : options_(options) {
+  reopen();
+}
+
+void TestStore::reopen() {
+  close();
+  tree_ = std::make_unique<Tree>(path(), options_);
+}
+
+Ino TestStore::ino(std::string_view path) {
+  const std::optional<Inode> inode = tree_->resolve(path);
+  if (!inode) fail(ENOENT, "{} does not exist", path);
+  return inode->ino;
+}
+
+Ino TestStore::make_directories(std::string_view path) {
+  Ino folder = kRootIno;
+  for (const std::string_view name : split(path, '/')) {
+    const std::optional<Inode> known = tree_->lookup(folder, name);
+    folder = known ? known->ino : tree_->make(folder, name, {.mode = S_IFDIR | 0755}).ino;
+  }
+  return folder;
+}
+
+std::unique_ptr<Handle> TestStore::open(std::string_view path, int flags) {
+  const Ino folder = make_directories(folder_part(path));
+  std::optional<Inode> file = tree_->lookup(folder, name_part(path));
+  if (!file) file = tree_->make(folder, name_part(path), {.mode = S_IFREG | 0644});
+  return tree_->open(file->ino, flags);
+}
+
+void TestStore::write(std::string_view path, ByteView bytes) {
+  const auto handle = open(path, O_WRONLY | O_TRUNC);
+  for (size_t offset = 0; offset < bytes.size(); offset += kMiB) {
+    handle->write(offset, bytes.subspan(offset, std::min(kMiB, bytes.size() - offset)));
+  }
+  handle->flush();
+}
+
+uint64_t TestStore::save(std::string_view path, const std::vector<NamedTensor>& tensors) {
+  const uint64_t before = pack_bytes();
+  write(path, safetensors_bytes(tensors));
+  tree_->sync();
+  return pack_bytes() - before;
+}
+
+Bytes TestStore::read(std::string_view path) {
+  return read_all(*tree_->open(ino(path), O_RDONLY));
+}
+
+void TestStore::rename(std::string_view from, std::string_view to) {
+  tree_->rename(ino(folder_part(from)), name_part(from), ino(folder_part(to)), name_part(to), 0);
+}
+
+void TestStore::remove(std::string_view path) {
+  const Inode inode = tree_->attributes(ino(path));
+  if (!S_ISDIR(inode.mode)) return tree_->unlink(ino(folder_part(path)), name_part(path));
+  for (const DirectoryEntry& entry : tree_->list(inode.ino)) remove(join_path(path, entry.name));
+  tree_->remove_directory(ino(folder_part(path)), name_part(path));
+}
+
+uint64_t TestStore::pack_bytes() const {
+  uint64_t bytes = 0;
+  for (const auto& pack : std::filesystem::directory_iterator(path() + "/packs")) {
+    bytes += pack.file_size();
+  }
+  return bytes;
+}
+
+Bytes read_all(Handle& handle) {
+  Bytes bytes;
+  for (size_t before = SIZE_MAX; before != bytes.size();) {
+    before = bytes.size();
+    for (const Slice& slice : handle.read(before, kMiB)) {
+      bytes.insert(bytes.end(), slice.bytes.begin(), slice.bytes.end());
+    }
+  }
+  return bytes;
+}
+
+}  // namespace ckptfs::test
