@@ -73,10 +73,12 @@ std::array<uint32_t, kCoders> run_backwards(ByteView symbols, const Histogram& s
   std::array<uint8_t, kMostStates> symbol_of;
   spread_symbols(shares, state_bits, symbol_of.data());
   Histogram first{};
-  Histogram most_bits{};
+  Histogram bits_bias{};
   for (uint32_t symbol = 0, sum = 0; symbol < kAlphabet; sum += shares[symbol++]) {
     first[symbol] = sum;
-    most_bits[symbol] = state_bits + 1 - width_of(shares[symbol]);
+    // States below shares << most_bits give one bit less, which the sum shows as a borrow.
+    const uint32_t most_bits = state_bits + 1 - width_of(shares[symbol]);
+    bits_bias[symbol] = (most_bits << 16) - (shares[symbol] << most_bits);
   }
   std::array<uint16_t, kMostStates> by_symbol;
   Histogram next = first;
@@ -85,12 +87,18 @@ std::array<uint32_t, kCoders> run_backwards(ByteView symbols, const Histogram& s
   }
 
   std::array<uint32_t, kCoders> coders{};
-  for (size_t i = symbols.size(); i-- > 0;) {
+  const auto step = [&](uint32_t& coder, size_t i) {
     const uint8_t symbol = symbols[i];
-    const uint32_t x = coders[i % kCoders] + states;
-    const uint32_t bits = most_bits[symbol] - (x >> most_bits[symbol] < shares[symbol] ? 1 : 0);
+    const uint32_t x = coder + states;
+    const uint32_t bits = (x + bits_bias[symbol]) >> 16;
     steps[i] = static_cast<uint16_t>((x & low_mask(bits)) << 4 | bits);
-    coders[i % kCoders] = by_symbol[first[symbol] + (x >> bits) - shares[symbol]];
+    coder = by_symbol[first[symbol] + (x >> bits) - shares[symbol]];
+  };
+  size_t i = symbols.size();
+  for (; i % kCoders != 0; --i) step(coders[(i - 1) % kCoders], i - 1);
+  for (; i > 0; i -= kCoders) {
+#pragma GCC unroll 4
+    for (size_t j = 0; j < kCoders; ++j) step(coders[j], i - kCoders + j);
   }
   return coders;
 }

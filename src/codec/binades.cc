@@ -63,10 +63,11 @@ Binades choose_binades(const Change& change, Positions changed) {
     double upper_bytes = Tally{all.members, all.changed - below[top].changed}.bytes();
     for (unsigned groups = 1; groups <= std::min(kMostBinades, top); ++groups) {
       const Tally& last = below[top + 1 - groups];
-      const double gain = (all.bytes() - upper_bytes - last.bytes()) * kGainOnSteps -
-                          kBytesPerGroup * groups - scan * kBytesPerNano;
+      const double saved =
+          (all.bytes() - upper_bytes - last.bytes()) * kGainOnSteps - kBytesPerGroup * groups;
+      const double gain = saved - scan * kBytesPerNano;
       if (gain > best_gain) {
-        best = {top, groups};
+        best = {top, groups, saved};
         best_gain = gain;
       }
       upper_bytes += (last - below[top - groups]).bytes();

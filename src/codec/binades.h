@@ -16,6 +16,7 @@ inline constexpr unsigned kMostBinades = 8;
 struct Binades {
   unsigned top = 0;
   unsigned groups = 0;
+  double bytes_saved = 0;  // as choose_binades() expects
 
   // Negative for a value in no group.
   int group_of(const Element& element, uint64_t value) const {

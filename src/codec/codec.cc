@@ -145,7 +145,7 @@ void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block) {
   }
   WireReader in(payload);
   if (coding == Coding::raw) {
-    std::ranges::copy(in.raw(block.size()), block.data());
+    copy_bytes(in.raw(block.size()), block.data());
   } else {
     read_structured(coding, element_of(dtype), in, block);
   }

@@ -10,7 +10,7 @@ namespace {
 
 // Between these shares of changed values, either kind of delta may win.
 constexpr double kLeastDenseShare = 0.15;
-constexpr double kMostSparseShare = 0.7;
+constexpr double kMostSparseShare = 0.45;
 
 double sampled_changed_share(const Change& change) {
   size_t changed = 0;
@@ -38,7 +38,7 @@ std::optional<Candidate> draft_delta(const Change& change, const Rows& rows, dou
     best = {Coding::sparse_delta, std::move(*by_row)};
   }
   const bool rows_fit = best.has_value();
-  if (changed && (!rows_fit || estimate_sparse(change, changed->view()) * 0.8 <
+  if (changed && (!rows_fit || estimate_sparse(change, changed->view()) <
                                    static_cast<double>(best->draft.size()))) {
     keep_better(best, {Coding::sparse_delta, draft_changed_values(change, changed->view())});
   }

@@ -25,26 +25,21 @@ class SplitValues {
   size_t count_;
 };
 
-// lz4 hurries through data without repeats, so it tells cheaply whether zstd is worth its time.
-bool may_repeat(const Element& element, ByteView values, size_t entropy_coded_size) {
-  constexpr size_t kFewestBytes = 64;
-  if (entropy_coded_size < kFewestBytes) return false;
+// lz4 hurries through a float's mantissa unless it repeats, so it tells cheaply whether zstd is
+// worth its time.
+bool may_repeat(const Element& element, const SplitValues& split) {
   if (!element.is_float()) return true;
-  const size_t limit = std::min(entropy_coded_size * 3 / 2, values.size() * 15 / 16);
-  return pack_lz4(values, limit).has_value();
+  const ByteView mantissas = split.plane(std::max(element.width, 2U) - 2);
+  return pack_lz4(mantissas, mantissas.size() * 15 / 16).has_value();
 }
 
 }  // namespace
 
 Draft draft_dense(const Element& element, ByteView values) {
   const SplitValues split(element, values);
-  const auto draft_planes = [&](auto write) {
-    Draft draft{.nanos = nanos::kPerJoinedByte * static_cast<double>(values.size())};
-    for (size_t p = 0; p < element.width; ++p) write(split.plane(p), draft);
-    return draft;
-  };
-  Draft draft = draft_planes(write_stream);
-  if (may_repeat(element, values, draft.size())) return draft_planes(write_repetitive_stream);
+  const auto write = may_repeat(element, split) ? write_repetitive_stream : write_stream;
+  Draft draft{.nanos = nanos::kPerJoinedByte * static_cast<double>(values.size())};
+  for (size_t p = 0; p < element.width; ++p) write(split.plane(p), draft);
   return draft;
 }
 
@@ -56,7 +51,7 @@ void read_dense(const Element& element, WireReader& in, MutableBytes values) {
     planes[p] = streams[p].symbols().data();
   }
   if (element.width == 1) {
-    std::ranges::copy(streams[0].symbols(), values.data());
+    copy_bytes(streams[0].symbols(), values.data());
   } else {
     kernels::join_planes(element, planes, values);
   }

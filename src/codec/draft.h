@@ -6,24 +6,24 @@ namespace ckptfs::codec {
 
 // The cost model: nanoseconds that each step of decoding takes. docs/codec.md has the method.
 namespace nanos {
-inline constexpr double kPerCopiedByte = 0.07;
-inline constexpr double kPerJoinedByte = 0.10;
+inline constexpr double kPerCopiedByte = 0.1;
+inline constexpr double kPerJoinedByte = 0.09;
 inline constexpr double kPerLz4Byte = 0.4;
-inline constexpr double kPerZstdByte = 0.3;
-inline constexpr double kPerZstdPackedByte = 4;
-inline constexpr double kPerHuffmanTable = 8000;
+inline constexpr double kPerZstdByte = 0.2;
+inline constexpr double kPerZstdPackedByte = 1.5;
+inline constexpr double kPerHuffmanTable = 15000;
 inline constexpr double kPerHuffmanSymbol = 0.05;
-inline constexpr double kPerHuffmanBit = 0.1;
-inline constexpr double kPerAnsState = 3;
-inline constexpr double kPerAnsSymbol = 1.3;
-inline constexpr double kPerVectorResidualByte = 0.35;
+inline constexpr double kPerHuffmanBit = 0.15;
+inline constexpr double kPerAnsState = 6;
+inline constexpr double kPerAnsSymbol = 1.8;
+inline constexpr double kPerVectorResidualByte = 0.47;
 inline constexpr double kPerPlainResidual = 4;
-inline constexpr double kPerEscape = 15;
-inline constexpr double kPerRow = 25;
+inline constexpr double kPerEscape = 25;
+inline constexpr double kPerRow = 30;
 inline constexpr double kPerGap = 1.5;
-inline constexpr double kPerScatteredValue = 2.5;
-inline constexpr double kPerScannedByte = 0.08;
-inline constexpr double kPerSmallValue = 2;
+inline constexpr double kPerScatteredValue = 4;
+inline constexpr double kPerScannedByte = 0.1;
+inline constexpr double kPerSmallValue = 4;
 }  // namespace nanos
 
 // The exchange rate between the two aims: a slower coding must save this much to be chosen.

@@ -58,6 +58,11 @@ struct Change {
   size_t count() const { return element.count(values); }
 };
 
+// Returns the end of the copy. GCC 12 turns std::ranges::copy into a loop over single bytes.
+inline uint8_t* copy_bytes(ByteView from, uint8_t* to) {
+  return std::copy(from.data(), from.data() + from.size(), to);
+}
+
 // Uninitialized room for `count` items, and a little more for loops that write ahead.
 template <typename T>
 class Scratch {

@@ -1,5 +1,7 @@
 #include "codec/huffman.h"
 
+#include <numeric>
+
 #include "base/error.h"
 #include "codec/element.h"
 
@@ -207,6 +209,10 @@ Levels huffman_lengths(const Histogram& counts) {
     const Levels lengths = tree_depths(counts, least);
     if (std::ranges::max(lengths) <= kLongestCode) return lengths;
   }
+}
+
+double huffman_bits(const Histogram& counts, const Levels& lengths) {
+  return std::inner_product(counts.begin(), counts.end(), lengths.begin(), 0U);
 }
 
 void write_huffman(ByteView symbols, const Levels& lengths, WireWriter& out) {

@@ -11,6 +11,9 @@ namespace ckptfs::codec {
 // The code length of each symbol. Two or more symbols must occur.
 Levels huffman_lengths(const Histogram& counts);
 
+// The bits that the counted symbols take.
+double huffman_bits(const Histogram& counts, const Levels& lengths);
+
 void write_huffman(ByteView symbols, const Levels& lengths, WireWriter& out);
 void read_huffman(WireReader& in, MutableBytes symbols);
 

@@ -41,7 +41,7 @@ size_t add_bulk(const ResidualRule&, const uint8_t*, BitReader&, MutableBytes) {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Byte shuffles cannot cross 128 bits, so loops that need them work on that many.
+// Interleaving cannot cross 128 bits cheaply, so the loops over planes work on that many.
 template <typename T>
 using Narrow = hn::Full128<T>;
 template <typename T>
@@ -143,15 +143,27 @@ HWY_INLINE size_t mark_words(D d, size_t bytes, uint64_t* bitmap, Test test) {
   constexpr size_t kWidth = sizeof(hn::TFromD<D>);
   constexpr size_t kLanes = hn::MaxLanes(D());
   const size_t words = bytes / kWidth / 64;
-  for (size_t w = 0; w < words; ++w) {
-    uint64_t word = 0;
-#pragma GCC unroll 8
-    for (size_t lane = 0; lane < 64; lane += kLanes) {
-      uint64_t bits = 0;
-      hn::StoreMaskBits(d, test((w * 64 + lane) * kWidth), reinterpret_cast<uint8_t*>(&bits));
-      word |= bits << lane;
+  auto* const out = reinterpret_cast<uint8_t*>(bitmap);
+  for (size_t first = 0; first < words * 64; first += 64) {
+#pragma GCC unroll 4
+    for (size_t lane = 0; lane < 64; lane += kWidth == 2 ? 2 * kLanes : kLanes) {
+      const auto mask = test((first + lane) * kWidth);
+      uint8_t* const byte = out + first / 8 + lane / 8;
+      if constexpr (kWidth == 2) {
+        // Highway packs a mask of 16-bit lanes with PEXT, which is very slow on AMD before Zen 3.
+        const hn::Repartition<uint8_t, D> d8;
+        const auto next = hn::VecFromMask(d, test((first + lane + kLanes) * kWidth));
+        const auto both =
+            hn::ConcatEven(d8, hn::BitCast(d8, next), hn::BitCast(d8, hn::VecFromMask(d, mask)));
+        hn::StoreMaskBits(d8, hn::MaskFromVec(both), byte);
+      } else if constexpr (kLanes >= 8) {
+        hn::StoreMaskBits(d, mask, byte);
+      } else {
+        std::array<uint8_t, 8> bits;
+        hn::StoreMaskBits(d, mask, bits.data());
+        *byte = (lane % 8 == 0 ? 0 : *byte) | bits[0] << (lane % 8);
+      }
     }
-    bitmap[w] = word;
   }
   return words * 64;
 }

@@ -75,26 +75,37 @@ uint64_t add_up_gaps(ByteView symbols, BitReader& extras, uint32_t* out) {
   return position;
 }
 
+// Writing a batch of positions, wanted or not, is quicker than a branch that cannot be foreseen.
+template <int kBatch>
+void list_set_bits(std::span<const uint64_t> bitmap, uint32_t* out) {
+  static_assert(kBatch <= Scratch<uint32_t>::kSpareItems);
+  uint32_t first = 0;
+  for (uint64_t word : bitmap) {
+    uint32_t* const end = out + std::popcount(word);
+    do {
+#pragma GCC unroll 8
+      for (int i = 0; i < kBatch; ++i) {
+        out[i] = first + std::countr_zero(word);
+        word &= word - 1;
+      }
+      out += kBatch;
+    } while (out < end);
+    out = end;
+    first += 64;
+  }
+}
+
 Scratch<uint32_t> set_bits(std::span<const uint64_t> bitmap) {
   return with_bit_instructions([bitmap] {
     size_t count = 0;
     for (const uint64_t word : bitmap) count += std::popcount(word);
     Scratch<uint32_t> positions(count);
-    uint32_t* out = positions.data();
-    uint32_t first = 0;
-    for (uint64_t word : bitmap) {
-      // Writing a fixed number, wanted or not, is quicker than a branch that cannot be foreseen.
-      constexpr int kBatch = 6;
-      uint32_t* const end = out + std::popcount(word);
-      do {
-#pragma GCC unroll 6
-        for (int i = 0; i < kBatch; ++i) {
-          *out++ = first + std::countr_zero(word);
-          word &= word - 1;
-        }
-      } while (word != 0);
-      out = end;
-      first += 64;
+    if (count < bitmap.size()) {
+      list_set_bits<2>(bitmap, positions.data());
+    } else if (count < bitmap.size() * 3) {
+      list_set_bits<4>(bitmap, positions.data());
+    } else {
+      list_set_bits<8>(bitmap, positions.data());
     }
     return positions;
   });

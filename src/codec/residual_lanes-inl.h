@@ -1,9 +1,15 @@
 // The vector form of residual_rule.h. A part of kernels.cc, included once for each target.
 
+// Byte look-ups and lane shifts work within each 128 bits of a vector, so tables are repeated.
+template <typename D>
+HWY_INLINE hn::Vec<D> byte_table(D d, const uint8_t* table) {
+  return hn::BitCast(d, hn::LoadDup128(hn::Repartition<uint8_t, D>(), table));
+}
+
 // ResidualRule for one vector of 16-bit or 32-bit values.
 template <typename T>
 struct RuleLanes {
-  using D = Narrow<T>;
+  using D = Wide<T>;
   using V = hn::Vec<D>;
 
   explicit RuleLanes(const ResidualRule& rule)
@@ -16,7 +22,7 @@ struct RuleLanes {
 
   HWY_INLINE V shift(V base) const {
     // Scales and exponents fit in 16 bits, where subtraction can saturate.
-    const Narrow<uint16_t> d16;
+    const Wide<uint16_t> d16;
     const V exponent = hn::And(hn::ShiftRightSame(base, mantissa_bits), exponent_mask);
     const auto above = hn::SaturatedSub(hn::BitCast(d16, scale), hn::BitCast(d16, exponent));
     const V capped = hn::Min(hn::BitCast(D(), above), max_shift);
@@ -28,7 +34,7 @@ struct RuleLanes {
     if constexpr (sizeof(T) == 2) {
       alignas(16) static constexpr uint8_t kPowers[16] = {1, 2, 4, 8, 16, 32, 64, 128};
       const V both = hn::Xor(hn::Or(shift, hn::ShiftLeft<8>(shift)), splat(D(), 0x0800));
-      return hn::TableLookupBytes(load_lanes(D(), kPowers), both);
+      return hn::TableLookupBytes(byte_table(D(), kPowers), both);
     } else {
       return hn::Shl(splat(D(), 1), shift);
     }
@@ -38,13 +44,13 @@ struct RuleLanes {
   int mantissa_bits, zero_bits;
 };
 
-HWY_INLINE auto shift_right(hn::Vec<Narrow<int32_t>> lanes, hn::Vec<Narrow<uint32_t>> shift) {
-  return hn::Shr(lanes, hn::BitCast(Narrow<int32_t>(), shift));
+HWY_INLINE auto shift_right(hn::Vec<Wide<int32_t>> lanes, hn::Vec<Wide<uint32_t>> shift) {
+  return hn::Shr(lanes, hn::BitCast(Wide<int32_t>(), shift));
 }
 
-HWY_INLINE auto shift_right(hn::Vec<Narrow<int16_t>> lanes, hn::Vec<Narrow<uint16_t>> shift) {
-  const Narrow<int16_t> d;
-  const Narrow<int32_t> d32;
+HWY_INLINE auto shift_right(hn::Vec<Wide<int16_t>> lanes, hn::Vec<Wide<uint16_t>> shift) {
+  const Wide<int16_t> d;
+  const Wide<int32_t> d32;
   const auto pairs = hn::BitCast(d32, lanes);
   const auto shifts = hn::BitCast(d32, shift);
   const auto odd = hn::Shr(pairs, hn::ShiftRight<16>(shifts));
@@ -54,14 +60,14 @@ HWY_INLINE auto shift_right(hn::Vec<Narrow<int16_t>> lanes, hn::Vec<Narrow<uint1
 
 template <typename T>
 size_t subtract_as(const ResidualRule& rule, ByteView values, ByteView base, ResidualArrays out) {
-  const Narrow<T> d;
+  const Wide<T> d;
   const hn::RebindToSigned<decltype(d)> di;
   const hn::Rebind<uint8_t, decltype(d)> d8;
   const RuleLanes<T> lanes(rule);
   const auto one = splat(d, 1);
   const auto zeros_mask = splat(d, low_mask(rule.zero_bits));
-  constexpr size_t kLanes = 16 / sizeof(T);
-  const size_t count = values.size() / 16 * kLanes;
+  constexpr size_t kLanes = hn::MaxLanes(Wide<T>());
+  const size_t count = values.size() / sizeof(T) / kLanes * kLanes;
   for (size_t i = 0; i < count; i += kLanes) {
     const auto value = load_lanes(d, &values[i * sizeof(T)]);
     const auto old = load_lanes(d, &base[i * sizeof(T)]);
@@ -93,64 +99,126 @@ size_t subtract_bulk(const ResidualRule& rule, ByteView values, ByteView base,
 
 // Each lane gets the bits of `window` that start at its own bit offset.
 template <typename T>
-HWY_INLINE hn::Vec<Narrow<T>> bits_at(hn::Vec<Narrow<T>> window, hn::Vec<Narrow<T>> offset) {
-  const Narrow<T> d;
+HWY_INLINE hn::Vec<Wide<T>> bits_at(hn::Vec<Wide<T>> window, hn::Vec<Wide<T>> offset) {
+  const Wide<T> d;
   const auto byte = hn::ShiftRight<3>(offset);
   const auto bit = hn::And(offset, splat(d, 7));
   if constexpr (sizeof(T) == 2) {
     // A left shift by 7 - bit, as a product, then a fixed one to the right.
     alignas(16) static constexpr uint8_t kFactors[16] = {128, 64, 32, 16, 8, 4, 2, 1};
     const auto factor =
-        hn::TableLookupBytes(load_lanes(d, kFactors), hn::Or(bit, splat(d, 0x0800)));
+        hn::TableLookupBytes(byte_table(d, kFactors), hn::Or(bit, splat(d, 0x0800)));
     const auto indices = hn::Add(hn::Mul(byte, splat(d, 0x0101)), splat(d, 0x0100));
     return hn::ShiftRight<7>(hn::Mul(hn::TableLookupBytes(window, indices), factor));
   } else {
     alignas(16) static constexpr uint8_t kSpread[16] = {0, 0, 0, 0, 4,  4,  4,  4,
                                                         8, 8, 8, 8, 12, 12, 12, 12};
     const auto indices =
-        hn::Add(hn::TableLookupBytes(byte, load_lanes(d, kSpread)), splat(d, 0x03020100));
+        hn::Add(hn::TableLookupBytes(byte, byte_table(d, kSpread)), splat(d, 0x03020100));
     return hn::Shr(hn::TableLookupBytes(window, indices), bit);
   }
 }
 
+// Entry 8 a + b is 128 bits of lanes that hold a, then 128 bits of lanes that hold b.
+template <typename T>
+constexpr auto skipped_bits_table() {
+  constexpr size_t kLanes = 32 / sizeof(T);
+  std::array<T, 64 * kLanes> table{};
+  for (size_t i = 0; i < table.size(); ++i) {
+    table[i] = static_cast<T>(i % kLanes < kLanes / 2 ? i / kLanes / 8 : i / kLanes % 8);
+  }
+  return table;
+}
+
+// Adds residuals a batch at a time. Finding where each value's low bits lie and using them are
+// separate loops: as one, each round is too long a chain for the CPU to overlap with the next.
+template <typename T>
+class BatchAdder {
+ public:
+  static constexpr size_t kLanes = hn::MaxLanes(Wide<T>());
+  static constexpr size_t kBatch = 256;
+
+  explicit BatchAdder(const ResidualRule& rule) : rule_(rule) {}
+
+  // `count` is a multiple of kLanes. Returns how many were done before the low bits ran short.
+  HWY_INLINE size_t add(const uint8_t* symbols, BitReader& in, uint8_t* values, size_t count) {
+    const Wide<T> d;
+    const hn::Rebind<uint8_t, Wide<T>> d8;
+    measure(values, count);
+    for (size_t i = 0; i < count; i += kLanes) {
+      const auto shift = hn::Load(d, &shifts_[i]);
+      const auto unit = RuleLanes<T>::unit(shift);
+      auto low = hn::Zero(d);
+      if (in.position / 8 + 32 <= in.bytes.size()) [[likely]] {
+        low = hn::And(take_bits(in, i, shift), hn::Sub(unit, splat(d, 1)));
+      } else if (!hn::AllTrue(d, hn::Eq(shift, hn::Zero(d)))) {
+        return i;
+      }
+      const auto symbol = hn::PromoteTo(d, hn::LoadU(d8, symbols + i));
+      const auto step = hn::Sub(hn::And(symbol, splat(d, kFlipped - 1)), splat(d, kNoStep));
+      const auto whole = hn::Add(hn::Mul(step, unit), hn::Sub(low, hn::ShiftRight<1>(unit)));
+      const auto flip = hn::And(hn::ShiftLeft<sizeof(T) * 8 - 8>(symbol), rule_.sign);
+      uint8_t* const at = values + i * sizeof(T);
+      const auto sum = hn::Add(load_lanes(d, at), hn::ShiftLeftSame(whole, rule_.zero_bits));
+      store_lanes(hn::Xor(sum, flip), d, at);
+    }
+    return count;
+  }
+
+ private:
+  static constexpr size_t kNarrowLanes = 16 / sizeof(T);
+
+  HWY_INLINE void measure(const uint8_t* values, size_t count) {
+    const Wide<T> d;
+    for (size_t i = 0; i < count; i += kLanes) {
+      const auto shift = rule_.shift(load_lanes(d, values + i * sizeof(T)));
+      auto ends = hn::Add(shift, hn::ShiftLeftLanes<1>(d, shift));
+      ends = hn::Add(ends, hn::ShiftLeftLanes<2>(d, ends));
+      if constexpr (sizeof(T) == 2) ends = hn::Add(ends, hn::ShiftLeftLanes<4>(d, ends));
+      hn::Store(shift, d, &shifts_[i]);
+      hn::Store(ends, d, &ends_[i]);
+    }
+  }
+
+  // Each lane gets its low bits, with junk above them. 32 bytes of input must be left.
+  HWY_INLINE hn::Vec<Wide<T>> take_bits(BitReader& in, size_t i, hn::Vec<Wide<T>> shift) const {
+    alignas(32) static constexpr auto kSkipped = skipped_bits_table<T>();
+    const Wide<T> d;
+    const Narrow<T> half;
+    const size_t first = in.position;
+    const size_t second = in.position += ends_[i + kNarrowLanes - 1];
+    const auto skipped = hn::Load(d, &kSkipped[(first % 8 * 8 + second % 8) * 2 * kNarrowLanes]);
+    const auto offset = hn::Add(hn::Sub(hn::Load(d, &ends_[i]), shift), skipped);
+    const auto window = load_lanes(half, &in.bytes[first / 8]);
+    if constexpr (kLanes == kNarrowLanes) {
+      return bits_at<T>(window, offset);
+    } else {
+      in.position += ends_[i + kLanes - 1];
+      return bits_at<T>(hn::Combine(d, load_lanes(half, &in.bytes[second / 8]), window), offset);
+    }
+  }
+
+  RuleLanes<T> rule_;
+  alignas(32) std::array<T, kBatch> shifts_;
+  alignas(32) std::array<T, kBatch> ends_;  // running sums of shifts within each 128 bits
+};
+
 template <typename T>
 size_t add_as(const ResidualRule& rule, const uint8_t* symbols, BitReader& low_bits,
               MutableBytes values) {
-  const Narrow<T> d;
-  const hn::Rebind<uint8_t, decltype(d)> d8;
-  const RuleLanes<T> lanes(rule);
-  constexpr size_t kLanes = 16 / sizeof(T);
-  const size_t count = values.size() / 16 * kLanes;
-  const ByteView bytes = low_bits.bytes;
-  size_t position = low_bits.position;
-  size_t i = 0;
-  std::array<uint8_t, 16> last_bytes{};
-  for (; i < count; i += kLanes) {
-    const uint8_t* window = last_bytes.data();
-    if (position / 8 + 16 <= bytes.size()) [[likely]] {
-      window = &bytes[position / 8];
-    } else if (!bytes.empty()) {
-      break;
-    }
-    const auto old = load_lanes(d, &values[i * sizeof(T)]);
-    const auto shift = lanes.shift(old);
-    auto ends = hn::Add(shift, hn::ShiftLeftLanes<1>(d, shift));
-    ends = hn::Add(ends, hn::ShiftLeftLanes<2>(d, ends));
-    if constexpr (kLanes == 8) ends = hn::Add(ends, hn::ShiftLeftLanes<4>(d, ends));
-    const auto offset = hn::Add(hn::Sub(ends, shift), splat(d, position % 8));
-    position += hn::ExtractLane(ends, kLanes - 1);
-
-    const auto unit = lanes.unit(shift);
-    const auto low = hn::And(bits_at<T>(load_lanes(d, window), offset), hn::Sub(unit, splat(d, 1)));
-    const auto symbol = hn::PromoteTo(d, hn::LoadU(d8, symbols + i));
-    const auto step = hn::Sub(hn::And(symbol, splat(d, kFlipped - 1)), splat(d, kNoStep));
-    const auto whole = hn::Add(hn::Mul(step, unit), hn::Sub(low, hn::ShiftRight<1>(unit)));
-    const auto flip = hn::And(hn::ShiftLeft<sizeof(T) * 8 - 8>(symbol), lanes.sign);
-    const auto sum = hn::Add(old, hn::ShiftLeftSame(whole, lanes.zero_bits));
-    store_lanes(hn::Xor(sum, flip), d, &values[i * sizeof(T)]);
+  using Adder = BatchAdder<T>;
+  Adder adder(rule);
+  const size_t count = values.size() / sizeof(T) / Adder::kLanes * Adder::kLanes;
+  BitReader in = low_bits;
+  size_t done = 0;
+  while (done < count) {
+    const size_t batch = std::min(Adder::kBatch, count - done);
+    const size_t added = adder.add(symbols + done, in, &values[done * sizeof(T)], batch);
+    done += added;
+    if (added < batch) break;
   }
-  low_bits.position = position;
-  return i;
+  low_bits = in;
+  return done;
 }
 
 size_t add_bulk(const ResidualRule& rule, const uint8_t* symbols, BitReader& low_bits,

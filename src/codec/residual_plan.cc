@@ -5,6 +5,7 @@
 
 #include "codec/histogram.h"
 #include "codec/sample.h"
+#include "codec/stream.h"
 
 namespace ckptfs::codec {
 namespace {
@@ -177,7 +178,7 @@ class Planner {
       const double symbol_bits = estimate_symbol_bits(counts, count_);
       const double bits =
           symbol_bits + static_cast<double>(raw_bits) / static_cast<double>(sample_.size());
-      return Price{bits, bits + 0.02 * symbol_bits};
+      return Price{bits, bits + 0.02 * symbol_bits + whole_bit_penalty(counts, count_)};
     });
   }
 

@@ -100,7 +100,7 @@ struct PickedRows {
     for (const uint32_t row : picked) size += row_in(values, row).size();
     Buffer gathered(size);
     uint8_t* to = gathered.data();
-    for (const uint32_t row : picked) to = std::ranges::copy(row_in(values, row), to).out;
+    for (const uint32_t row : picked) to = copy_bytes(row_in(values, row), to);
     return gathered;
   }
 
@@ -173,8 +173,9 @@ double estimate_sparse(const Change& change, Positions changed) {
   const Buffer values = gather(change.element, change.values, probes);
   const Buffer base = gather(change.element, change.base, probes);
   const double probed = plan_residuals({change.element, values.view(), base.view()}, {}).bytes;
-  return estimate_subset(changed) +
-         probed * static_cast<double>(changed.size()) / static_cast<double>(probes.size());
+  const double plain = estimate_subset(changed) + probed * static_cast<double>(changed.size()) /
+                                                      static_cast<double>(probes.size());
+  return std::max(plain / 2, plain - choose_binades(change, changed).bytes_saved);
 }
 
 void apply_sparse(const Element& element, WireReader& in, MutableBytes values) {

@@ -13,6 +13,9 @@ enum StreamKind : uint8_t { kPlain = 0, kConstant = 1, kHuffman = 2, kAns = 3, k
 
 // Below this, making the Huffman decoder's table takes longer than it saves.
 constexpr size_t kShortestHuffmanStream = 8192;
+// Whole-bit codes waste about 0.03 bits a symbol, and far more once one symbol dominates. Beyond
+// this much, the slower ANS is worth its time.
+constexpr double kMostWastedBits = nanos::kPerAnsSymbol * kBytesPerNano * 8;
 // Symbols that would shrink less than this are not worth decoding.
 constexpr double kMostCodedBits = 7.85;
 
@@ -27,11 +30,9 @@ bool looks_like_noise(ByteView symbols) {
 bool try_huffman(ByteView symbols, const Histogram& counts, double ideal_bits, Draft& draft) {
   if (symbols.size() < kShortestHuffmanStream) return false;
   const Levels lengths = huffman_lengths(counts);
-  double bits = 0;
-  for (size_t symbol = 0; symbol < kAlphabet; ++symbol) bits += counts[symbol] * lengths[symbol];
-  // Whole-bit codes waste about 0.03 bits a symbol, and far more once one symbol dominates.
+  const double bits = huffman_bits(counts, lengths);
   const auto count = static_cast<double>(symbols.size());
-  if (bits > ideal_bits + 0.1 * count) return false;
+  if (bits > ideal_bits + kMostWastedBits * count) return false;
   draft.out.number(kHuffman);
   write_huffman(symbols, lengths, draft.out);
   draft.nanos +=
@@ -64,6 +65,12 @@ void write_stream(ByteView symbols, Draft& draft) {
   if (!looks_like_noise(symbols) && try_entropy_coding(symbols, draft)) return;
   draft.out.number(kPlain);
   draft.out.raw(symbols);
+}
+
+double whole_bit_penalty(const Histogram& sample, size_t total) {
+  if (total < kShortestHuffmanStream || distinct_symbols(sample) < 2) return 0;
+  const double wasted = huffman_bits(sample, huffman_lengths(sample)) - entropy_bits(sample);
+  return std::min(wasted / static_cast<double>(kSampleSize), kMostWastedBits);
 }
 
 void write_repetitive_stream(ByteView symbols, Draft& draft) {

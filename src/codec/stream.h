@@ -4,6 +4,7 @@
 // their number.
 
 #include "codec/draft.h"
+#include "codec/histogram.h"
 
 namespace ckptfs::codec {
 
@@ -11,6 +12,10 @@ namespace ckptfs::codec {
 void write_stream(ByteView symbols, Draft& draft);
 // Also looks for repeats, which is slow.
 void write_repetitive_stream(ByteView symbols, Draft& draft);
+
+// The bits per symbol that a stream would lose to Huffman codes, or the equal of that in time.
+// `sample` counts those of its `total` symbols that for_each_sampled() visits.
+double whole_bit_penalty(const Histogram& sample, size_t total);
 
 // Holds the decoded symbols, or borrows them from the payload if they were stored as they are.
 class DecodedStream {

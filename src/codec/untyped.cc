@@ -110,7 +110,7 @@ double estimate_untyped_delta(ByteView block, ByteView base) {
 
 void apply_patch(WireReader& in, MutableBytes block) {
   Buffer base(block.size());
-  std::ranges::copy(block, base.data());
+  copy_bytes(block, base.data());
   read_zstd(in, base.view(), block);
 }
 
@@ -122,8 +122,8 @@ void apply_retyped_delta(WireReader& in, MutableBytes block) {
   }
   const MutableBytes values = Guess{dtype, lead.size()}.values_in(block);
   const MutableBytes tail = block.subspan(lead.size() + values.size());
-  std::ranges::copy(lead, block.begin());
-  std::ranges::copy(in.raw(tail.size()), tail.begin());
+  copy_bytes(lead, block.data());
+  copy_bytes(in.raw(tail.size()), tail.data());
   apply_delta(coding_from_number(in.number()), element_of(dtype), in, values);
 }
 

@@ -1,4 +1,6 @@
 codec_test = executable('codec_test',
-  'checks.cc', 'round_trip_test.cc', 'synthetic.cc',
+  'checks.cc', 'format_test.cc', 'kernels_test.cc', 'round_trip_test.cc', 'size_test.cc',
+  'synthetic.cc',
+  cpp_args: highway_targets,
   dependencies: [support, codec, highway])
 test('codec', codec_test, timeout: 300)

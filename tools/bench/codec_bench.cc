@@ -64,7 +64,7 @@ class Bench {
 
   double copy_seconds() {
     return seconds_for([&] {
-      for (const Block& block : blocks_) std::ranges::copy(block.next, block.out.data());
+      for (const Block& block : blocks_) codec::copy_bytes(block.next, block.out.data());
     });
   }
 
@@ -146,7 +146,7 @@ class Bench {
   }
 
   double decode_all(const Step& step) {
-    const double seconds = for_all(step, [&] { std::ranges::copy(pair_.base, out_.data()); });
+    const double seconds = for_all(step, [&] { codec::copy_bytes(pair_.base, out_.data()); });
     if (out_ != pair_.next) fail(EIO, "decoding gave the wrong bytes");
     return seconds;
   }
