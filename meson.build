@@ -25,6 +25,7 @@ json = dependency('nlohmann_json')
 eigen = dependency('eigen3', include_type: 'system')
 
 subdir('src')
+ckptfs = executable('ckptfs', 'src/cli/main.cc', dependencies: cli, install: true)
 subdir('tools')
 if get_option('tests')
   subdir('tests')

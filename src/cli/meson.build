@@ -1,0 +1,24 @@
+# Each name has a file commands/NAME.cc that defines NAME_command(). --help keeps this order.
+commands = [
+  'mount',
+  'unmount',
+  'sync',
+  'status',
+  'import',
+  'export',
+]
+
+cli_sources = [
+  'arguments.cc', 'channel.cc', 'client.cc', 'command.cc', 'command_line.cc', 'console.cc',
+  'copy_report.cc', 'daemon.cc', 'guests.cc', 'json.cc', 'locate.cc', 'owner.cc', 'quantities.cc',
+]
+command_list = ''
+foreach name : commands
+  cli_sources += 'commands' / name + '.cc'
+  command_list += ' X(@0@)'.format(name)
+endforeach
+configure_file(output: 'command_list.h', configuration: {'CKPTFS_COMMANDS(X)': command_list})
+
+cli_lib = static_library('cli', cli_sources,
+  dependencies: [fuse_adapter, ops, json, dependency('CLI11', include_type: 'system')])
+cli = declare_dependency(link_with: cli_lib, dependencies: [fuse_adapter, ops])

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/arguments.h"
+#include "cli/output.h"
+#include "vfs/tree.h"
+
+namespace ckptfs::cli {
+
+enum class Exit : uint8_t { done = 0, failed = 1, usage = 2 };
+
+// Decides how a value is checked, and how a path is rewritten, before the command sees it.
+enum class Kind {
+  flag,
+  text,
+  count,         // "8"
+  count_or_all,  // "3", "all"
+  size,          // "512M", "1.5 GiB"
+  duration,      // "90s", "1h30m"
+  // A path in a mount, or a name with --store. The command gets the path from the tree's root.
+  tree_path,
+  // The same, for one that the command makes, changes or removes. The kernel is told afterwards.
+  changed_tree_path,
+  // A path on this machine. The command gets it absolute. A command that runs on a tree never gets
+  // one that overlaps its store or that store's mount.
+  input_path,
+  output_path,  // its last name is not followed if it is a link
+};
+
+struct Parameter {
+  std::string_view name;  // "TAG" for a positional one, "--base" for an option
+  Kind kind;
+  std::string_view help;
+  std::string_view value_name;  // for options that take a value
+  std::string_view short_name;  // "-f"
+  bool optional = false;        // for a positional one; a tree_path then defaults to "."
+  bool repeats = false;
+
+  bool is_option() const { return name.starts_with('-'); }
+};
+
+inline constexpr Parameter kJsonFlag{"--json", Kind::flag, "Print the report as JSON"};
+// For commands about a whole store.
+inline constexpr Parameter kAnyPathInMount{.name = "DIR",
+                                           .kind = Kind::tree_path,
+                                           .help = "A path in the mount (default: .)",
+                                           .optional = true};
+
+// To add a command, write commands/NAME.cc with `Command NAME_command()` and list NAME in
+// meson.build. Set exactly one of the two functions; both throw Error to fail.
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  std::string_view details;
+  std::vector<std::string_view> examples;
+  std::vector<Parameter> parameters;
+
+  // Runs in the process that owns the store, which may be a mount's daemon, beside other commands.
+  // So it uses no working directory, environment or standard stream. It gains --store.
+  Exit (*run_on_tree)(Tree& tree, const Arguments& arguments, Output& output) = nullptr;
+  // Runs in the process that the user started.
+  Exit (*run_here)(const Arguments& arguments, Output& output) = nullptr;
+  bool creates_store = false;
+
+  // The values given for its parameters of one kind.
+  std::vector<std::string> values_of(Kind kind, const Arguments& arguments) const;
+};
+
+const std::vector<Command>& all_commands();
+const Command& command_named(std::string_view name);
+
+}  // namespace ckptfs::cli

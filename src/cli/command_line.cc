@@ -1,0 +1,121 @@
+#include "cli/command_line.h"
+
+#include <unistd.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "base/error.h"
+#include "cli/client.h"
+#include "cli/console.h"
+#include "cli/locate.h"
+#include "cli/quantities.h"
+
+namespace ckptfs::cli {
+namespace {
+
+constexpr Parameter kStoreOption{
+    "--store", Kind::text, "Take tags as names inside this store, mounted or not", "STORE"};
+
+// What is wrong with a value, or "".
+std::string complaint_about(Kind kind, const std::string& value) {
+  try {
+    if (kind == Kind::count) parse_count(value);
+    if (kind == Kind::count_or_all) parse_count_or_all(value);
+    if (kind == Kind::size) parse_size(value);
+    if (kind == Kind::duration) parse_duration(value);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void add_parameter(CLI::App& app, const Parameter& parameter, Arguments& arguments) {
+  const std::string name(parameter.name);
+  const std::string help(parameter.help);
+  const std::string names =
+      parameter.short_name.empty() ? name : fmt::format("{},{}", parameter.short_name, name);
+  if (parameter.kind == Kind::flag) {
+    app.add_flag_callback(names, [&arguments, name] { arguments.values[name]; }, help);
+    return;
+  }
+  const auto keep = [&arguments, name](const CLI::results_t& values) {
+    arguments.values[name] = values;
+    return true;
+  };
+  CLI::Option* option = app.add_option(names, keep, help);
+  option->type_name(std::string(parameter.value_name));
+  option->check([kind = parameter.kind](const std::string& value) {
+    return complaint_about(kind, value);
+  });
+  if (!parameter.is_option()) option->required(!parameter.optional);
+  if (parameter.repeats) option->take_all();
+  if (parameter.repeats && !parameter.is_option()) option->expected(1, -1)->allow_extra_args();
+}
+
+void add_command(CLI::App& program, const Command& command, Arguments& arguments) {
+  CLI::App& app = *program.add_subcommand(std::string(command.name), std::string(command.summary));
+  app.group("Commands");
+  for (const Parameter& parameter : command.parameters) add_parameter(app, parameter, arguments);
+  if (command.run_on_tree != nullptr) add_parameter(app, kStoreOption, arguments);
+  std::string footer = fmt::format("{}\n\nExamples:", command.details);
+  for (const std::string_view example : command.examples) footer += fmt::format("\n  {}", example);
+  app.footer(footer);
+}
+
+// Nothing when the user asked for help, which has then been printed.
+const Command* parse(int argc, char** argv, Arguments& arguments) {
+  CLI::App program("A filesystem that stores ML checkpoints as exact deltas of each other.",
+                   "ckptfs");
+  program.set_version_flag("--version", "ckptfs " CKPTFS_VERSION);
+  program.require_subcommand(0, 1);
+  program.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  program.get_formatter()->label("REQUIRED", "");
+  program.get_formatter()->label("Positionals", "Arguments");
+  for (const Command& command : all_commands()) add_command(program, command, arguments);
+  program.footer(
+      "Example:\n  ckptfs mount store ckpt\n  python train.py --out ckpt\n  ckptfs status ckpt\n\n"
+      "`ckptfs COMMAND --help` describes a command.");
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    program.exit(request);
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = program.get_subcommands();
+    if (chosen.empty()) fail(EINVAL, "'{}' is not a command; see `ckptfs --help`", argv[1]);
+    fail(EINVAL, "{}; see `ckptfs {} --help`", error.what(), chosen[0]->get_name());
+  }
+  if (program.get_subcommands().empty()) fail(EINVAL, "name a command; see `ckptfs --help`");
+  return &command_named(program.get_subcommands()[0]->get_name());
+}
+
+Exit run_parsed(const Command& command, Arguments& arguments, Output& output) {
+  arguments.terminal_columns = terminal_columns(STDOUT_FILENO);
+  locate_host_paths(command, arguments);
+  if (command.run_here != nullptr) return command.run_here(arguments, output);
+  const std::string store =
+      locate_store(command, arguments.find(kStoreOption.name), arguments, output);
+  return run_on_store(store, command, arguments, output);
+}
+
+}  // namespace
+
+int run_command_line(int argc, char** argv) {
+  Console console;
+  Exit status = Exit::usage;
+  try {
+    Arguments arguments;
+    const Command* command = parse(argc, argv, arguments);
+    status = Exit::failed;
+    status = command != nullptr ? run_parsed(*command, arguments, console) : Exit::done;
+  } catch (const std::exception& error) {
+    const auto* known = dynamic_cast<const Error*>(&error);
+    if (known == nullptr || known->code() != EPIPE) console.error(error.what());
+  }
+  die_of_pending_signal();
+  return static_cast<int>(status);
+}
+
+}  // namespace ckptfs::cli

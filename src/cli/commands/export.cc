@@ -1,0 +1,31 @@
+#include "cli/copy_report.h"
+
+namespace ckptfs::cli {
+namespace {
+
+Exit run_export(Tree& tree, const Arguments& arguments, Output& output) {
+  const std::string& folder = arguments.value("FOLDER");
+  const ops::CopyReport report =
+      ops::export_path(tree, arguments.value("TAG"), folder, output.progress_as("Exporting"));
+  print_copy_report(report, "Exported", folder, arguments, output);
+  return Exit::done;
+}
+
+}  // namespace
+
+Command export_command() {
+  return {
+      .name = "export",
+      .summary = "Copy a tag out of a store, as plain files",
+      .details =
+          "Modes, times and links are kept. Nothing is overwritten, and nothing is written\n"
+          "through a link. A failed export leaves no files behind.",
+      .examples = {"ckptfs export ckpt/step-200 release",
+                   "ckptfs export step-200 release --store store"},
+      .parameters = {{"TAG", Kind::tree_path, "A tag, a folder of tags, or one file"},
+                     {"FOLDER", Kind::output_path, "A new path or an empty folder"},
+                     kJsonFlag},
+      .run_on_tree = run_export};
+}
+
+}  // namespace ckptfs::cli

@@ -1,0 +1,73 @@
+#include <fmt/core.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/quantities.h"
+
+namespace ckptfs::cli {
+namespace {
+
+double ratio_of(const Status& status) {
+  if (status.stored_bytes == 0) return 0;
+  return static_cast<double>(status.logical_bytes) / static_cast<double>(status.stored_bytes);
+}
+
+Json status_as_json(const Status& status) {
+  std::vector<Json> uncoded;
+  uncoded.reserve(status.uncoded.size());
+  for (const UncodedFile& file : status.uncoded) {
+    uncoded.push_back(
+        Json::object({{"path", file.path}, {"size", file.size}, {"reason", file.reason}}));
+  }
+  return Json::object({{"files", status.files},
+                       {"logical_bytes", status.logical_bytes},
+                       {"stored_bytes", status.stored_bytes},
+                       {"pending_bytes", status.pending_bytes},
+                       {"pending_files", status.pending_files},
+                       {"ratio", ratio_of(status)},
+                       {"blocks_decoded", status.blocks_decoded},
+                       {"uncoded", Json::array(uncoded)},
+                       {"errors", Json::strings(status.errors)}});
+}
+
+void print_status(const Status& status, const Arguments& arguments, Output& output) {
+  output.line(fmt::format("Logical  {:>10}  in {}", format_size(status.logical_bytes),
+                          counted(status.files, "file")));
+  output.line(fmt::format("Stored   {:>10}  on disk", format_size(status.stored_bytes)));
+  output.line(fmt::format("Pending  {:>10}  in {} not yet packed",
+                          format_size(status.pending_bytes),
+                          counted(status.pending_files, "file")));
+  output.line(fmt::format("Ratio    {:>9.2f}x", ratio_of(status)));
+  if (!status.uncoded.empty()) output.line("Stored without tensor coding:");
+  for (const UncodedFile& file : status.uncoded) {
+    output.line(fmt::format("  {} ({}): {}", arguments.shown(file.path), format_size(file.size),
+                            file.reason));
+  }
+  if (!status.errors.empty()) output.line("Errors:");
+  for (const std::string& error : status.errors) output.line("  " + error);
+}
+
+Exit run_status(Tree& tree, const Arguments& arguments, Output& output) {
+  const Status status = tree.status();
+  if (arguments.has("--json")) {
+    output.json(status_as_json(status));
+  } else {
+    print_status(status, arguments, output);
+  }
+  return Exit::done;
+}
+
+}  // namespace
+
+Command status_command() {
+  return {.name = "status",
+          .summary = "Show logical against stored bytes, and any background errors",
+          .details =
+              "Covers the whole store. Logical is what the files would take in a plain folder.\n"
+              "Stored is all that the store takes on disk, pending files included.",
+          .examples = {"ckptfs status ckpt", "ckptfs status --store store --json"},
+          .parameters = {kAnyPathInMount, kJsonFlag},
+          .run_on_tree = run_status};
+}
+
+}  // namespace ckptfs::cli

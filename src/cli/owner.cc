@@ -1,0 +1,64 @@
+#include "cli/owner.h"
+
+#include <sys/resource.h>
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "fuse/change_notice.h"
+
+namespace ckptfs::cli {
+namespace {
+
+const std::string& with_parents_made(const std::string& store, const StoreOptions& options) {
+  std::error_code ignored;  // opening the store reports it
+  if (options.create) {
+    std::filesystem::create_directories(std::filesystem::path(store).parent_path(), ignored);
+  }
+  return store;
+}
+
+}  // namespace
+
+Owner::Owner(const std::string& store, const StoreOptions& options)
+    : store_(store), tree_(with_parents_made(store, options), options) {}
+
+Owner::~Owner() {
+  if (guests_) watchers_ = guests_->close(Guests::Running::cancel);
+}
+
+void Owner::mount(const MountOptions& options, std::function<void()> on_end) {
+  session_.emplace(tree_, options, std::move(on_end));
+}
+
+void Owner::admit_guests() {
+  try {
+    guests_.emplace(store_, std::bind_front(&Owner::run, this));
+  } catch (const Error& error) {
+    log_error(fmt::format("{}; other commands cannot use the store meanwhile", error.what()));
+  }
+}
+
+void Owner::see_guests_out() {
+  if (guests_) watchers_ = guests_->close(Guests::Running::finish);
+  guests_.reset();
+}
+
+Exit Owner::run(const Command& command, const Arguments& arguments, Output& output) {
+  std::optional<ChangeNotice> notice;
+  if (session_) {
+    session_->wait_for_closes();
+    notice.emplace(*session_, tree_, command.values_of(Kind::changed_tree_path, arguments));
+  }
+  return command.run_on_tree(tree_, arguments, output);
+}
+
+void raise_open_file_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace ckptfs::cli

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/os.h"
+
+// Numbers as people type them. Anything else throws EINVAL with examples of what works.
+namespace ckptfs::cli {
+
+uint32_t parse_count(std::string_view text);
+// "all" gives UINT32_MAX.
+uint32_t parse_count_or_all(std::string_view text);
+// "4096", "512M", "1.5 GiB", "2gb". Every unit is a power of 1024.
+uint64_t parse_size(std::string_view text);
+// "0", "90s", "10 min", "1h30m", "2 days". Only 0 needs no unit.
+Time parse_duration(std::string_view text);
+
+// "1 file", "2 files"
+std::string counted(uint64_t count, std::string_view noun);
+
+}  // namespace ckptfs::cli

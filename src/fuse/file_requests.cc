@@ -1,0 +1,186 @@
+// Requests about open files and folders. Locks have no handlers, so the kernel keeps them.
+
+#include <climits>
+
+#include "base/error.h"
+#include "fuse/request.h"
+
+namespace ckptfs {
+namespace {
+
+// Direct writes skip a copy into the page cache, a query for security.capability before each, and
+// the splitting of unaligned requests. Kernels that cannot map such a file also fail to drop the
+// cached pages that it overwrites. Appends need the cached path's fresh file size, and setuid
+// files its clearing of that bit.
+bool suits_direct_io(const MountState& state, const Inode& inode, int flags) {
+  return state.direct_io_allows_mmap && (flags & O_APPEND) == 0 &&
+         (inode.mode & (S_ISUID | S_ISGID)) == 0;
+}
+
+OpenFiles::Entry& open_for_kernel(MountState& state, Ino ino, fuse_file_info* file) {
+  const bool writes = (file->flags & O_ACCMODE) != O_RDONLY;
+  file->direct_io = writes && suits_direct_io(state, state.tree.attributes(ino), file->flags);
+  file->noflush = !writes;
+  OpenFiles::Entry& entry =
+      state.files.add({.ino = ino, .writes = writes, .handle = state.tree.open(ino, file->flags)});
+  file->keep_cache = !Tree::is_virtual(ino) && state.files.may_keep_pages(ino);
+  file->fh = reinterpret_cast<uintptr_t>(&entry);
+  return entry;
+}
+
+void on_open(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
+  answer(request, "open", ino, [&](MountState& state) {
+    OpenFiles::Entry& entry = open_for_kernel(state, ino, file);
+    if (fuse_reply_open(request, file) != 0) state.files.remove(entry);
+  });
+}
+
+void on_create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t mode,
+               fuse_file_info* file) {
+  answer(request, "create a file in", directory, [&](MountState& state) {
+    const Inode inode = make_for_caller(request, directory, name, {.mode = S_IFREG | mode});
+    OpenFiles::Entry& entry = open_for_kernel(state, inode.ino, file);
+    state.tree.retain(inode.ino);
+    const fuse_entry_param made = entry_of(inode);
+    if (fuse_reply_create(request, &made, file) == 0) return;
+    state.files.remove(entry);
+    release_references(state, inode.ino, 1);
+  });
+}
+
+Slices joined(const Slices& slices, size_t size_limit) {
+  Buffer buffer(size_limit);
+  buffer.resize(copy_slices(slices, buffer.span()));
+  return {slice_of(std::move(buffer))};
+}
+
+void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse_file_info* file) {
+  answer(request, "read", ino, [&](MountState& /*state*/) {
+    Slices slices = opened(file).handle->read(offset, size);
+    if (slices.size() >= IOV_MAX) slices = joined(slices, size);
+    std::vector<iovec> parts;
+    parts.reserve(slices.size());
+    for (const Slice& slice : slices) {
+      parts.push_back({const_cast<uint8_t*>(slice.bytes.data()), slice.bytes.size()});
+    }
+    if (parts.empty()) parts.push_back({});
+    fuse_reply_iov(request, parts.data(), static_cast<int>(parts.size()));
+  });
+}
+
+void on_write(fuse_req_t request, fuse_ino_t ino, const char* data, size_t size, off_t offset,
+              fuse_file_info* file) {
+  answer(request, "write", ino, [&](MountState& /*state*/) {
+    opened(file).handle->write(offset, bytes_of({data, size}));
+    fuse_reply_write(request, size);
+  });
+}
+
+// Nothing is reserved, as on other compressing filesystems. Refusing would make glibc's
+// posix_fallocate write a byte to every block.
+void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t offset, off_t length,
+                  fuse_file_info* file) {
+  answer(request, "extend", ino, [&](MountState& state) {
+    if ((mode & ~FALLOC_FL_KEEP_SIZE) != 0) fail(EOPNOTSUPP, "only plain allocation is supported");
+    const uint64_t size = state.tree.attributes(ino).size;
+    const uint64_t end = offset + length;
+    if (end > size + state.tree.space().available) fail(ENOSPC, "the disk is too full");
+    if (end > size && mode == 0) opened(file).handle->truncate(end);
+    fuse_reply_err(request, 0);
+  });
+}
+
+void on_flush(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
+  answer(request, "close", ino, [&](MountState& state) {
+    if (OpenFiles::Entry& entry = opened(file); entry.writes) {
+      entry.handle->flush();
+      state.files.expect_release(entry);
+    }
+    fuse_reply_err(request, 0);
+  });
+}
+
+void on_fsync(fuse_req_t request, fuse_ino_t ino, int /*data_only*/, fuse_file_info* file) {
+  answer(request, "sync", ino, [&](MountState& /*state*/) {
+    opened(file).handle->sync();
+    fuse_reply_err(request, 0);
+  });
+}
+
+void on_release(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
+  answer(request, "release", ino, [&](MountState& state) {
+    state.files.remove(opened(file));
+    fuse_reply_err(request, 0);
+  });
+}
+
+// isatty() asks this of every file that Python opens.
+void on_ioctl(fuse_req_t request, fuse_ino_t /*ino*/, unsigned /*command*/, void* /*argument*/,
+              fuse_file_info* /*file*/, unsigned /*flags*/, const void* /*in*/, size_t /*in_size*/,
+              size_t /*out_size*/) {
+  fuse_reply_err(request, ENOTTY);
+}
+
+void on_opendir(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
+  answer(request, "open", ino, [&](MountState& state) {
+    OpenFiles::Entry& entry = state.files.add({.ino = ino});
+    file->fh = reinterpret_cast<uintptr_t>(&entry);
+    if (fuse_reply_open(request, file) != 0) state.files.remove(entry);
+  });
+}
+
+std::vector<DirectoryEntry> listing_with_dots(Tree& tree, Ino directory) {
+  std::vector<DirectoryEntry> listing = tree.list(directory);
+  listing.insert(listing.begin(),
+                 {{".", directory, S_IFDIR}, {"..", tree.parent_of(directory), S_IFDIR}});
+  return listing;
+}
+
+// One pass reads one snapshot, so that removing entries on the way skips none.
+void on_readdir(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
+                fuse_file_info* file) {
+  answer(request, "list", ino, [&](MountState& state) {
+    std::vector<DirectoryEntry>& listing = opened(file).listing;
+    if (offset == 0 || listing.empty()) listing = listing_with_dots(state.tree, ino);
+    std::vector<char> reply(size);
+    size_t used = 0;
+    for (size_t i = offset; i < listing.size(); ++i) {
+      struct stat status {};
+      status.st_ino = listing[i].ino;
+      status.st_mode = listing[i].mode;
+      const size_t needed =
+          fuse_add_direntry(request, reply.data() + used, size - used, listing[i].name.c_str(),
+                            &status, static_cast<off_t>(i + 1));
+      if (needed > size - used) break;
+      used += needed;
+    }
+    fuse_reply_buf(request, reply.data(), used);
+  });
+}
+
+void on_fsyncdir(fuse_req_t request, fuse_ino_t ino, int /*data_only*/, fuse_file_info* /*file*/) {
+  answer(request, "sync", ino, [&](MountState& state) {
+    state.tree.sync_names();
+    fuse_reply_err(request, 0);
+  });
+}
+
+}  // namespace
+
+void add_file_requests(fuse_lowlevel_ops& operations) {
+  operations.open = on_open;
+  operations.create = on_create;
+  operations.read = on_read;
+  operations.write = on_write;
+  operations.fallocate = on_fallocate;
+  operations.flush = on_flush;
+  operations.fsync = on_fsync;
+  operations.release = on_release;
+  operations.ioctl = on_ioctl;
+  operations.opendir = on_opendir;
+  operations.readdir = on_readdir;
+  operations.fsyncdir = on_fsyncdir;
+  operations.releasedir = on_release;
+}
+
+}  // namespace ckptfs

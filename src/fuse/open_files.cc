@@ -1,0 +1,57 @@
+#include "fuse/open_files.h"
+
+namespace ckptfs {
+namespace {
+
+constexpr std::chrono::seconds kReleasePatience{2};
+
+}  // namespace
+
+OpenFiles::Entry& OpenFiles::add(Entry entry) {
+  auto owned = std::make_unique<Entry>(std::move(entry));
+  Entry& added = *owned;
+  const std::lock_guard lock(mutex_);
+  entries_.emplace(&added, std::move(owned));
+  if (added.writes) ++writers_[added.ino];
+  return added;
+}
+
+void OpenFiles::remove(Entry& entry) {
+  entry.handle.reset();  // may be slow, so outside the lock
+  const std::lock_guard lock(mutex_);
+  if (entry.writes) --writers_[entry.ino];
+  if (release_due_.erase(&entry) != 0) released_.notify_all();
+  entries_.erase(&entry);
+}
+
+bool OpenFiles::may_keep_pages(Ino ino) {
+  const std::lock_guard lock(mutex_);
+  const auto found = writers_.find(ino);
+  if (found == writers_.end()) return true;
+  if (found->second == 0) writers_.erase(found);
+  return false;
+}
+
+void OpenFiles::distrust_pages(Ino ino) {
+  const std::lock_guard lock(mutex_);
+  writers_.try_emplace(ino, 0);
+}
+
+void OpenFiles::forget(Ino ino) {
+  may_keep_pages(ino);
+}
+
+void OpenFiles::expect_release(const Entry& entry) {
+  const std::lock_guard lock(mutex_);
+  release_due_[&entry] = Clock::now() + kReleasePatience;
+}
+
+void OpenFiles::wait_for_releases() {
+  std::unique_lock lock(mutex_);
+  const auto awaited = release_due_;
+  for (const auto& due : awaited) {
+    released_.wait_until(lock, due.second, [&] { return !release_due_.contains(due.first); });
+  }
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,168 @@
+#include "fuse/session.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdarg>
+#include <cstdio>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "fuse/mount_table.h"
+#include "fuse/request.h"
+
+namespace ckptfs {
+namespace {
+
+constexpr unsigned kRequestBytes = kMiB;
+// Writers that wait for the packer each hold a thread, and must leave some for readers.
+constexpr unsigned kRequestThreads = 64;
+constexpr unsigned kBackgroundRequests = 64;
+constexpr int kWakeSignal = SIGUSR1;
+
+void on_init(void* /*user_data*/, fuse_conn_info* connection) {
+  connection->max_write = kRequestBytes;
+  connection->max_background = kBackgroundRequests;
+  // The kernel clears setuid bits itself, and ioctls on folders get ENOTTY without a request.
+  connection->want &= ~(FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_IOCTL_DIR);
+}
+
+void log_from_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments) {
+  std::array<char, 1024> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  const std::string_view line = text.data();
+  log_error(line.substr(0, line.find_last_not_of('\n') + 1));
+}
+
+// Never auto_unmount: after a crash, a job must get errors rather than find an empty folder.
+std::string option_list(const MountOptions& options) {
+  std::string list = "-osubtype=ckptfs,default_permissions,noatime,fsname=";
+  for (const char c : options.store) {
+    if (c == ',' || c == '\\') list += '\\';
+    list += c;
+  }
+  if (options.read_only) list += ",ro";
+  if (options.allow_other) list += ",allow_other";
+  return list;
+}
+
+fuse_session* new_session(MountState& state, const MountOptions& options) {
+  fuse_lowlevel_ops operations{};
+  operations.init = on_init;
+  add_name_requests(operations);
+  add_file_requests(operations);
+  add_xattr_requests(operations);
+
+  std::string program = "ckptfs";
+  std::string list = option_list(options);
+  std::array words{program.data(), list.data()};
+  fuse_args arguments{.argc = words.size(), .argv = words.data(), .allocated = 0};
+  fuse_session* session = fuse_session_new(&arguments, &operations, sizeof(operations), &state);
+  fuse_opt_free_args(&arguments);
+  if (session == nullptr) fail(EINVAL, "libfuse turned down the options {}", list);
+  return session;
+}
+
+void end_session(fuse_session* session) {
+  fuse_session_unmount(session);
+  fuse_session_destroy(session);
+}
+
+// libfuse or fusermount3 has already printed the cause.
+[[noreturn]] void fail_to_mount(const MountOptions& options) {
+  std::string_view advice = "in a container, add --cap-add SYS_ADMIN";
+  if (geteuid() != 0) {
+    advice = options.allow_other
+                 ? "--allow-other needs the line user_allow_other in /etc/fuse.conf"
+                 : "you need write access to it, and fusermount3 from the package fuse3";
+  }
+  fail(EPERM, "cannot mount at {}: {}", options.mount_point, advice);
+}
+
+// Cached reads come 128 KiB at a time unless root raises this.
+void try_to_raise_read_ahead(const std::string& mount_point) {
+  const auto mount = mount_holding(mount_point);
+  if (!mount) return;
+  const std::string path = fmt::format("/sys/class/bdi/{}/read_ahead_kb", mount->device);
+  const Descriptor setting(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  const std::string value = std::to_string(kRequestBytes / kKiB);
+  if (!setting || write(setting.get(), value.data(), value.size()) < 0) {
+    log_info(fmt::format("for faster reads, root can write {} to {}", value, path));
+  }
+}
+
+}  // namespace
+
+void check_fuse_device() {
+  if (Descriptor(open("/dev/fuse", O_RDWR | O_CLOEXEC))) return;
+  const int code = errno;
+  const std::string_view advice =
+      code == EACCES ? "Have root run `chmod 666 /dev/fuse`"
+                     : "Run `sudo modprobe fuse`, or start the container with `--device /dev/fuse "
+                       "--cap-add SYS_ADMIN`";
+  fail(code,
+       "cannot open /dev/fuse: {}. {}. Without FUSE, `ckptfs import` and `ckptfs export` still "
+       "work with --store",
+       std::generic_category().message(code), advice);
+}
+
+Session::Session(Tree& tree, const MountOptions& options, std::function<void()> on_end)
+    : state_(std::make_unique<MountState>(tree)),
+      session_(new_session(*state_, options), end_session) {
+  if (fuse_session_mount(session_.get(), options.mount_point.c_str()) != 0) fail_to_mount(options);
+  shake_hands(session_.get(), *state_);
+  fuse_set_log_func(log_from_libfuse);
+  try_to_raise_read_ahead(options.mount_point);
+  log_info(fmt::format("mounted at {}, with {} writes", options.mount_point,
+                       state_->direct_io_allows_mmap ? "direct" : "cached"));
+
+  struct sigaction wake {};
+  wake.sa_handler = [](int /*signal*/) {};
+  sigaction(kWakeSignal, &wake, nullptr);
+  loop_ = std::thread([this, on_end = std::move(on_end)] { serve(on_end); });
+}
+
+Session::~Session() {
+  // libfuse's loop sees the flag only when a signal interrupts its wait, which may not have begun.
+  while (!ended_) {
+    fuse_session_exit(session_.get());
+    pthread_kill(loop_.native_handle(), kWakeSignal);
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  loop_.join();
+}
+
+void Session::serve(const std::function<void()>& on_end) {
+  sigset_t wake;
+  sigemptyset(&wake);
+  sigaddset(&wake, kWakeSignal);
+  pthread_sigmask(SIG_UNBLOCK, &wake, nullptr);
+
+  fuse_loop_config* config = fuse_loop_cfg_create();
+  fuse_loop_cfg_set_max_threads(config, kRequestThreads);
+  const int result = fuse_session_loop_mt(session_.get(), config);
+  fuse_loop_cfg_destroy(config);
+  if (result < 0) log_error("serving ended: " + std::generic_category().message(-result));
+  ended_ = true;
+  on_end();
+}
+
+void Session::wait_for_closes() {
+  state_->files.wait_for_releases();
+}
+
+void Session::name_changed(Ino directory, const std::string& name) {
+  fuse_lowlevel_notify_inval_entry(session_.get(), directory, name.c_str(), name.size());
+}
+
+// Dropping pages from here could block on a read in flight and leave this process unkillable. The
+// kernel drops them itself when it sees the new attributes, or at the next open.
+void Session::inode_changed(Ino ino, bool bytes_too) {
+  constexpr off_t kAttributesOnly = -1;
+  if (bytes_too) state_->files.distrust_pages(ino);
+  fuse_lowlevel_notify_inval_inode(session_.get(), ino, kAttributesOnly, 0);
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "vfs/tree.h"
+
+// Copies between a tree and the machine's own folders. Both directions keep permissions, times,
+// symbolic links and hard links, follow no link below the top, and on failure leave no part behind.
+namespace ckptfs::ops {
+
+struct CopyReport {
+  uint64_t files = 0;
+  uint64_t bytes = 0;
+  std::vector<std::string> warnings;
+};
+
+struct ImportOptions {
+  // The tag that the first checkpoint is coded against. Unset: the packer chooses.
+  std::optional<std::string> base;
+  // Once this much is staged, packing catches up before the next file is copied.
+  uint64_t staging_bytes = 64 * kMiB;
+  Progress progress;
+};
+
+// Copies a folder or file to the new path `tag`, in natural order, and packs it.
+CopyReport import_path(Tree& tree, const std::string& source, const std::string& tag,
+                       const ImportOptions& options = {});
+
+// Copies a tag or file, durably, to a new path or into an empty folder.
+CopyReport export_path(Tree& tree, const std::string& tag, const std::string& destination,
+                       const Progress& progress = {});
+
+}  // namespace ckptfs::ops

@@ -1,0 +1,240 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <filesystem>
+#include <map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/timespec.h"
+#include "ops/copy.h"
+#include "ops/tree_paths.h"
+
+namespace ckptfs::ops {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t kExportReadBytes = 4 * kMiB;
+
+// A name in an open folder. Every step goes through one and creates it exclusively, so no link,
+// whether exported or planted, can lead a write elsewhere.
+struct Place {
+  int directory;
+  std::string name;
+  std::string path;  // from the scratch folder
+};
+
+[[noreturn]] void fail_to_clobber(const std::string& path) {
+  fail(EEXIST, "{} already exists; export to a new path or an empty folder", path);
+}
+
+Descriptor open_folder(int directory, const std::string& name) {
+  Descriptor fd(openat(directory, name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (!fd) fail_errno("open", name);
+  return fd;
+}
+
+// A private folder in which the export is built. Destruction removes it with all that is left.
+class Scratch {
+ public:
+  explicit Scratch(const fs::path& parent) : path_(parent / ".ckptfs-export-XXXXXX") {
+    if (mkdtemp(path_.data()) == nullptr) fail_errno("write in", parent.string());
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+class Exporter {
+ public:
+  Exporter(Tree& tree, const Inode& top, const Scratch& scratch, const Progress& progress)
+      : tree_(tree), progress_(progress), scratch_(open_folder(AT_FDCWD, scratch.path())) {
+    if (!S_ISDIR(top.mode)) {
+      total_bytes_ = top.size;
+      return;
+    }
+    walk_below(tree, top.ino, [&](Ino /*directory*/, const std::string&, const Inode& inode) {
+      if (S_ISREG(inode.mode)) total_bytes_ += inode.size;
+    });
+  }
+
+  void copy_in(const Inode& inode, const std::string& name) {
+    copy(inode, {scratch_.get(), name, name});
+  }
+
+  void copy_contents_in(const Inode& folder) { copy_contents(folder, scratch_.get(), ""); }
+
+  // Folders stay writable until now, so that they can be moved, or removed after a failure.
+  // `top` is the path in the scratch folder that has become `destination`.
+  void set_folder_modes(const std::string& top, const std::string& destination) const {
+    const Descriptor moved = open_folder(AT_FDCWD, destination);
+    for (const auto& [path, inode] : folders_) {
+      const Descriptor folder = open_folder(moved.get(), fs::path(path).lexically_relative(top));
+      check(fchmod(folder.get(), inode.mode & ALLPERMS), path);
+    }
+  }
+
+  const CopyReport& report() const { return report_; }
+
+ private:
+  static void check(ssize_t result, const std::string& path) {
+    if (result < 0) fail_errno("export", path);
+  }
+
+  void copy(const Inode& inode, const Place& to) {
+    const char* name = to.name.c_str();
+    if (const auto first = hard_links_.find(inode.ino); first != hard_links_.end()) {
+      check(linkat(scratch_.get(), first->second.c_str(), to.directory, name, 0), to.path);
+      if (S_ISREG(inode.mode)) total_bytes_ -= inode.size;
+      return;
+    }
+    if (S_ISDIR(inode.mode)) {
+      copy_folder(inode, to);
+    } else if (S_ISREG(inode.mode)) {
+      copy_file(inode, to);
+    } else if (S_ISLNK(inode.mode)) {
+      check(symlinkat(inode.target.c_str(), to.directory, name), to.path);
+    } else if (S_ISFIFO(inode.mode)) {
+      check(mkfifoat(to.directory, name, inode.mode & ACCESSPERMS), to.path);
+    } else {
+      report_.warnings.push_back(fmt::format("left out {}, a device or socket", to.path));
+      return;
+    }
+    if (!S_ISDIR(inode.mode) && inode.links > 1) hard_links_.emplace(inode.ino, to.path);
+    const std::array times{timespec_of(inode.atime), timespec_of(inode.mtime)};
+    check(utimensat(to.directory, name, times.data(), AT_SYMLINK_NOFOLLOW), to.path);
+  }
+
+  void copy_folder(const Inode& inode, const Place& to) {
+    check(mkdirat(to.directory, to.name.c_str(), S_IRWXU), to.path);
+    const Descriptor folder = open_folder(to.directory, to.name);
+    copy_contents(inode, folder.get(), to.path);
+    check(fsync(folder.get()), to.path);
+    folders_.emplace_back(to.path, inode);
+  }
+
+  void copy_contents(const Inode& folder, int to, const std::string& path) {
+    for (const DirectoryEntry& entry : tree_.list(folder.ino)) {
+      const std::string& name = entry.name;
+      if (name == ".." || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+        fail_damaged("the store holds the impossible name {}", name);
+      }
+      const auto child = tree_.lookup(folder.ino, name);
+      if (!child) fail(ENOENT, "{} was removed during the export", join_path(path, name));
+      copy(*child, {to, name, join_path(path, name)});
+    }
+  }
+
+  void copy_file(const Inode& inode, const Place& to) {
+    const auto from = tree_.open(inode.ino, O_RDONLY);
+    const Descriptor file(
+        openat(to.directory, to.name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR));
+    check(file.get(), to.path);
+    for (uint64_t offset = 0, before = 1; offset != before;) {
+      before = offset;
+      for (const Slice& slice : read(*from, offset, to.path)) {
+        write_all(file.get(), slice.bytes, to.path);
+        offset += slice.bytes.size();
+      }
+      report_.bytes += offset - before;
+      if (progress_) progress_(report_.bytes, total_bytes_);
+    }
+    // Without setuid and setgid, since the copy changes owner.
+    check(fchmod(file.get(), inode.mode & ACCESSPERMS), to.path);
+    check(fsync(file.get()), to.path);
+    ++report_.files;
+  }
+
+  static Slices read(Handle& file, uint64_t offset, const std::string& path) {
+    try {
+      return file.read(offset, kExportReadBytes);
+    } catch (const Error& error) {
+      fail(error.code(), "cannot read {}: {}", path, error.what());
+    }
+  }
+
+  static void write_all(int fd, ByteView bytes, const std::string& path) {
+    while (!bytes.empty()) {
+      const ssize_t count = write(fd, bytes.data(), bytes.size());
+      if (count < 0 && errno == EINTR) continue;
+      check(count, path);
+      bytes = bytes.subspan(count);
+    }
+  }
+
+  Tree& tree_;
+  const Progress& progress_;
+  const Descriptor scratch_;
+  uint64_t total_bytes_ = 0;
+  std::map<Ino, std::string> hard_links_;
+  std::vector<std::pair<std::string, Inode>> folders_;  // each after those inside it
+  CopyReport report_;
+};
+
+void move_to_new_name(const std::string& from, const std::string& to) {
+  if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return;
+  // NFS knows no flags.
+  if (errno != EINVAL && errno != EEXIST) fail_errno("create", to);
+  if (fs::exists(fs::symlink_status(to))) fail_to_clobber(to);
+  Os::real().rename(from, to);
+}
+
+// The folder itself stays, since it may be a mount point or someone's working directory.
+CopyReport export_into_folder(Tree& tree, const Inode& top, const fs::path& folder,
+                              const Progress& progress) {
+  const Scratch scratch(folder);
+  Exporter exporter(tree, top, scratch, progress);
+  exporter.copy_contents_in(top);
+  for (const std::string& name : Os::real().list(scratch.path())) {
+    move_to_new_name(join_path(scratch.path(), name), folder / name);
+  }
+  exporter.set_folder_modes("", folder);
+  Os::real().sync_directory(folder);
+  return exporter.report();
+}
+
+CopyReport export_to_new_path(Tree& tree, const Inode& top, const fs::path& path,
+                              const Progress& progress) {
+  std::error_code ignored;  // the scratch folder reports it
+  fs::create_directories(path.parent_path(), ignored);
+  const Scratch scratch(path.parent_path());
+  Exporter exporter(tree, top, scratch, progress);
+  exporter.copy_in(top, path.filename());
+  move_to_new_name(scratch.path() / path.filename(), path);
+  if (S_ISDIR(top.mode)) exporter.set_folder_modes(path.filename(), path);
+  Os::real().sync_directory(path.parent_path());
+  return exporter.report();
+}
+
+}  // namespace
+
+CopyReport export_path(Tree& tree, const std::string& tag, const std::string& destination,
+                       const Progress& progress) {
+  const Inode top = find_path(tree, tag);
+  fs::path path = fs::absolute(destination);
+  if (!path.has_filename()) path = path.parent_path();
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(path, ignored);
+  if (!fs::exists(status)) return export_to_new_path(tree, top, path, progress);
+  if (!fs::is_directory(status)) fail_to_clobber(path);
+  if (!S_ISDIR(top.mode)) {
+    const std::string_view name = split(tag, '/').back();
+    return export_path(tree, tag, path / name, progress);
+  }
+  if (!fs::is_empty(path)) fail_to_clobber(path);
+  return export_into_folder(tree, top, path, progress);
+}
+
+}  // namespace ckptfs::ops

@@ -1,0 +1,167 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/timespec.h"
+#include "ops/copy.h"
+#include "ops/draft.h"
+#include "ops/tree_paths.h"
+
+namespace ckptfs::ops {
+namespace {
+
+struct SourceNode {
+  std::string path;
+  std::string name;
+  struct stat status {};
+  std::vector<SourceNode> children;  // in natural order, so that each checkpoint follows its base
+};
+
+SourceNode scan_source(const std::string& path, const std::string& name, uint64_t& total_bytes) {
+  SourceNode node{.path = path, .name = name};
+  if (lstat(path.c_str(), &node.status) != 0) fail_errno("import", path);
+  if (S_ISREG(node.status.st_mode)) total_bytes += node.status.st_size;
+  if (!S_ISDIR(node.status.st_mode)) return node;
+  std::vector<std::string> names = Os::real().list(path);
+  std::ranges::sort(names, natural_less);
+  for (const std::string& child : names) {
+    node.children.push_back(scan_source(join_path(path, child), child, total_bytes));
+  }
+  return node;
+}
+
+// In a folder of old checkpoints, only the first needs a given base: the rest have closer ones.
+const SourceNode& first_checkpoint(const SourceNode& top, Tree& tree, const Inode& base) {
+  if (!S_ISDIR(base.mode)) return top;
+  const auto in_base = [&](const SourceNode& node) {
+    return tree.lookup(base.ino, node.name).has_value();
+  };
+  if (std::ranges::any_of(top.children, in_base)) return top;
+  for (const SourceNode& child : top.children) {
+    if (std::ranges::any_of(child.children, in_base)) return child;
+  }
+  return top;
+}
+
+class Importer {
+ public:
+  Importer(Tree& tree, const std::string& source, const ImportOptions& options)
+      : tree_(tree),
+        options_(options),
+        top_(scan_source(std::filesystem::exists(source)
+                             ? std::filesystem::canonical(source).string()
+                             : source,
+                         "", total_bytes_)) {
+    if (!options.base) return;
+    const Inode base = find_path(tree, *options.base);
+    base_ = base.ino;
+    based_ = &first_checkpoint(top_, tree, base);
+  }
+
+  CopyReport run(const std::string& tag) {
+    Draft draft(tree_, tag);
+    copy(top_, draft.directory(), draft.name());
+    draft.publish(while_packing());
+    return report_;
+  }
+
+ private:
+  void copy(const SourceNode& node, Ino directory, const std::string& name) {
+    const struct stat& status = node.status;
+    const std::pair identity(status.st_dev, status.st_ino);
+    if (const auto first = hard_links_.find(identity); first != hard_links_.end()) {
+      tree_.link(first->second, directory, name);
+      if (S_ISREG(status.st_mode)) total_bytes_ -= status.st_size;
+      return;
+    }
+    const Ino ino = make(node, directory, name);
+    if (&node == based_) tree_.prefer_base(ino, base_);
+    if (!S_ISDIR(status.st_mode) && status.st_nlink > 1) hard_links_.emplace(identity, ino);
+    if (S_ISREG(status.st_mode)) copy_bytes(node, ino);
+    for (const SourceNode& child : node.children) copy(child, ino, child.name);
+    tree_.change(ino, {.atime = time_of(status.st_atim), .mtime = time_of(status.st_mtim)});
+
+    if (report_.bytes - packed_bytes_ < options_.staging_bytes) return;
+    tree_.sync(while_packing());
+    packed_bytes_ = report_.bytes;
+  }
+
+  Ino make(const SourceNode& node, Ino directory, const std::string& name) {
+    // The copy changes owner, so it must not run as its owner.
+    const uint32_t dropped = S_ISDIR(node.status.st_mode) ? 0 : S_ISUID | S_ISGID;
+    NewNode made = own_node(node.status.st_mode & ~dropped);
+    made.device = node.status.st_rdev;
+    if (S_ISLNK(made.mode)) {
+      made.target = std::filesystem::read_symlink(node.path);
+      warn_if_leading_out(node, made.target);
+    }
+    try {
+      return tree_.make(directory, name, made).ino;
+    } catch (const Error& error) {
+      fail(error.code(), "cannot import {}: {}", node.path, error.what());
+    }
+  }
+
+  void warn_if_leading_out(const SourceNode& link, const std::string& target) {
+    const auto reached = std::filesystem::path(link.path).parent_path() / target;
+    const auto from_top = reached.lexically_normal().lexically_relative(top_.path);
+    if (!target.starts_with('/') && *from_top.begin() != "..") return;
+    report_.warnings.push_back(fmt::format(
+        "{} is a link to {}: the link was imported, not what it leads to", link.path, target));
+  }
+
+  void copy_bytes(const SourceNode& node, Ino ino) {
+    const auto from = Os::real().open(node.path, Os::Open::read);
+    const auto to = tree_.open(ino, O_WRONLY);
+    uint64_t offset = 0;
+    while (const size_t count = from->read_some(offset, buffer_.span())) {
+      to->write(offset, buffer_.view().first(count));
+      offset += count;
+      report_.bytes += count;
+      show_progress(0);
+    }
+    to->flush();
+    ++report_.files;
+    struct stat after {};
+    if (lstat(node.path.c_str(), &after) != 0 || std::cmp_not_equal(offset, node.status.st_size) ||
+        time_of(after.st_mtim) != time_of(node.status.st_mtim)) {
+      fail(EAGAIN, "{} changed during the import; try again once nothing writes to it", node.path);
+    }
+  }
+
+  // Copying and packing each count as half of a byte's work.
+  void show_progress(uint64_t newly_packed) const {
+    if (!options_.progress) return;
+    const uint64_t packed = std::min(packed_bytes_ + newly_packed, report_.bytes);
+    options_.progress((report_.bytes + packed) / 2, total_bytes_);
+  }
+
+  Progress while_packing() const {
+    return [this](uint64_t done, uint64_t /*total*/) { show_progress(done); };
+  }
+
+  Tree& tree_;
+  const ImportOptions& options_;
+  uint64_t total_bytes_ = 0;
+  const SourceNode top_;
+  const SourceNode* based_ = nullptr;
+  Ino base_ = 0;
+  std::map<std::pair<dev_t, ino_t>, Ino> hard_links_;
+  Buffer buffer_{kMiB};
+  uint64_t packed_bytes_ = 0;
+  CopyReport report_;
+};
+
+}  // namespace
+
+CopyReport import_path(Tree& tree, const std::string& source, const std::string& tag,
+                       const ImportOptions& options) {
+  return Importer(tree, source, options).run(tag);
+}
+
+}  // namespace ckptfs::ops
