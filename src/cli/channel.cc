@@ -16,7 +16,7 @@
 namespace ckptfs::cli {
 namespace {
 
-constexpr const char* kSocketName = "control";
+constexpr const char* kSocketName = "control.sock";
 // A message is its body's size, its type, and the body.
 constexpr size_t kMessageHeaderBytes = sizeof(uint32_t) + 1;
 constexpr size_t kLargestMessage = kGiB;

@@ -6,7 +6,8 @@
 
 #include "base/os.h"
 
-// The control socket, STORE/control, through which commands reach the process that owns a store.
+// The control socket, STORE/control.sock, through which commands reach the process that owns a
+// store.
 namespace ckptfs::cli {
 
 struct Message {

@@ -70,9 +70,9 @@ Exit run_as_guest(const Greeted& owner, const Command& command, const Arguments&
 std::unique_ptr<Owner> try_to_own(const std::string& store, const Command& command) {
   const bool read_only = access(store.c_str(), W_OK) != 0 && errno != ENOENT;
   try {
-    return std::make_unique<Owner>(store, StoreOptions{.create = command.creates_store,
-                                                       .read_only = read_only,
-                                                       .background = false});
+    return std::make_unique<Owner>(
+        store,
+        StoreOptions{.create = command.creates_store, .read_only = read_only, .background = false});
   } catch (const Error& error) {
     if (error.code() != EBUSY) throw;
     return nullptr;

@@ -15,8 +15,8 @@
 namespace ckptfs::cli {
 namespace {
 
-constexpr Parameter kStoreOption{
-    "--store", Kind::text, "Take tags as names inside this store, mounted or not", "STORE"};
+constexpr Parameter kStoreOption{"--store", Kind::text,
+                                 "Take tags as names inside this store, mounted or not", "STORE"};
 
 // What is wrong with a value, or "".
 std::string complaint_about(Kind kind, const std::string& value) {
@@ -37,7 +37,8 @@ void add_parameter(CLI::App& app, const Parameter& parameter, Arguments& argumen
   const std::string names =
       parameter.short_name.empty() ? name : fmt::format("{},{}", parameter.short_name, name);
   if (parameter.kind == Kind::flag) {
-    app.add_flag_callback(names, [&arguments, name] { arguments.values[name]; }, help);
+    app.add_flag_callback(
+        names, [&arguments, name] { arguments.values[name]; }, help);
     return;
   }
   const auto keep = [&arguments, name](const CLI::results_t& values) {
@@ -46,9 +47,8 @@ void add_parameter(CLI::App& app, const Parameter& parameter, Arguments& argumen
   };
   CLI::Option* option = app.add_option(names, keep, help);
   option->type_name(std::string(parameter.value_name));
-  option->check([kind = parameter.kind](const std::string& value) {
-    return complaint_about(kind, value);
-  });
+  option->check(
+      [kind = parameter.kind](const std::string& value) { return complaint_about(kind, value); });
   if (!parameter.is_option()) option->required(!parameter.optional);
   if (parameter.repeats) option->take_all();
   if (parameter.repeats && !parameter.is_option()) option->expected(1, -1)->allow_extra_args();

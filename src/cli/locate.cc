@@ -13,6 +13,10 @@ namespace fs = std::filesystem;
 
 constexpr int kMostHostLinks = 40;
 
+void check_not_empty(std::string_view path) {
+  if (path.empty()) fail(ENOENT, "a path is empty; is a shell variable unset?");
+}
+
 // std::filesystem::weakly_canonical gives up at a dead mount, or at another user's.
 fs::path follow(fs::path reached, const fs::path& rest, int& links) {
   for (const fs::path& name : rest) {
@@ -39,6 +43,7 @@ std::string real_new_path(std::string_view text) {
 }
 
 std::string name_in_store(const std::string& text, const std::string& store) {
+  check_not_empty(text);
   if (text.starts_with('/')) {
     const std::string path = real_path(text);
     const auto mount = mount_holding(path);
@@ -87,10 +92,6 @@ void check_apart_from_store(const std::string& path, Kind kind, const std::strin
     fail(EINVAL, "{} overlaps the mount {}; choose a path outside it, or use cp to copy within it",
          path, mount.mount_point);
   }
-}
-
-void check_not_empty(std::string_view path) {
-  if (path.empty()) fail(ENOENT, "a path is empty; is a shell variable unset?");
 }
 
 }  // namespace

@@ -2,27 +2,14 @@
 
 #include <sys/resource.h>
 
-#include <filesystem>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "fuse/change_notice.h"
 
 namespace ckptfs::cli {
-namespace {
-
-const std::string& with_parents_made(const std::string& store, const StoreOptions& options) {
-  std::error_code ignored;  // opening the store reports it
-  if (options.create) {
-    std::filesystem::create_directories(std::filesystem::path(store).parent_path(), ignored);
-  }
-  return store;
-}
-
-}  // namespace
 
 Owner::Owner(const std::string& store, const StoreOptions& options)
-    : store_(store), tree_(with_parents_made(store, options), options) {}
+    : store_(store), tree_(store, options) {}
 
 Owner::~Owner() {
   if (guests_) watchers_ = guests_->close(Guests::Running::cancel);

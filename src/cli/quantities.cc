@@ -18,16 +18,15 @@ struct Unit {
   double scale;
 };
 
-constexpr std::array kSizeUnits{
-    Unit{"b byte bytes", 1}, Unit{"k kb ki kib", 0x1p10}, Unit{"m mb mi mib", 0x1p20},
-    Unit{"g gb gi gib", 0x1p30}, Unit{"t tb ti tib", 0x1p40}};
-constexpr std::array kTimeUnits{
-    Unit{"ms", 1e6},
-    Unit{"s sec secs second seconds", 1e9},
-    Unit{"m min mins minute minutes", 60e9},
-    Unit{"h hr hrs hour hours", 3600e9},
-    Unit{"d day days", 24 * 3600e9},
-    Unit{"w week weeks", 7 * 24 * 3600e9}};
+constexpr std::array kSizeUnits{Unit{"b byte bytes", 1}, Unit{"k kb ki kib", 0x1p10},
+                                Unit{"m mb mi mib", 0x1p20}, Unit{"g gb gi gib", 0x1p30},
+                                Unit{"t tb ti tib", 0x1p40}};
+constexpr std::array kTimeUnits{Unit{"ms", 1e6},
+                                Unit{"s sec secs second seconds", 1e9},
+                                Unit{"m min mins minute minutes", 60e9},
+                                Unit{"h hr hrs hour hours", 3600e9},
+                                Unit{"d day days", 24 * 3600e9},
+                                Unit{"w week weeks", 7 * 24 * 3600e9}};
 // Leaves room to add a present-day time to a duration.
 constexpr double kLargestQuantity = 0x1p62;
 

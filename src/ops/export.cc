@@ -230,8 +230,9 @@ CopyReport export_path(Tree& tree, const std::string& tag, const std::string& de
   if (!fs::exists(status)) return export_to_new_path(tree, top, path, progress);
   if (!fs::is_directory(status)) fail_to_clobber(path);
   if (!S_ISDIR(top.mode)) {
-    const std::string_view name = split(tag, '/').back();
-    return export_path(tree, tag, path / name, progress);
+    path /= split(tag, '/').back();
+    if (fs::exists(fs::symlink_status(path, ignored))) fail_to_clobber(path);
+    return export_to_new_path(tree, top, path, progress);
   }
   if (!fs::is_empty(path)) fail_to_clobber(path);
   return export_into_folder(tree, top, path, progress);

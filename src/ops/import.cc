@@ -53,10 +53,9 @@ class Importer {
   Importer(Tree& tree, const std::string& source, const ImportOptions& options)
       : tree_(tree),
         options_(options),
-        top_(scan_source(std::filesystem::exists(source)
-                             ? std::filesystem::canonical(source).string()
-                             : source,
-                         "", total_bytes_)) {
+        top_(scan_source(
+            std::filesystem::exists(source) ? std::filesystem::canonical(source).string() : source,
+            "", total_bytes_)) {
     if (!options.base) return;
     const Inode base = find_path(tree, *options.base);
     base_ = base.ino;

@@ -1,0 +1,8 @@
+mount_test = executable('mount_test',
+  'commands_test.cc',
+  'files_test.cc',
+  'lifecycle_test.cc',
+  'typed_text_test.cc',
+  'users_test.cc',
+  dependencies: [cli, mount_support])
+test('mount', mount_test, depends: ckptfs, suite: 'concurrent', timeout: 300)

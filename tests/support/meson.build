@@ -9,3 +9,8 @@ store_support_lib = static_library('store_support',
   'test_store.cc',
   dependencies: [support, vfs])
 store_support = declare_dependency(link_with: store_support_lib, dependencies: [support, vfs])
+
+# For tests that run the real program. List `ckptfs` in the test's `depends`.
+mount_support_lib = static_library('mount_support', 'mount.cc',
+  cpp_args: '-DCKPTFS_PROGRAM="@0@"'.format(ckptfs.full_path()), dependencies: [support])
+mount_support = declare_dependency(link_with: mount_support_lib, dependencies: [support])

@@ -14,18 +14,17 @@ Exit run_export(Tree& tree, const Arguments& arguments, Output& output) {
 }  // namespace
 
 Command export_command() {
-  return {
-      .name = "export",
-      .summary = "Copy a tag out of a store, as plain files",
-      .details =
-          "Modes, times and links are kept. Nothing is overwritten, and nothing is written\n"
-          "through a link. A failed export leaves no files behind.",
-      .examples = {"ckptfs export ckpt/step-200 release",
-                   "ckptfs export step-200 release --store store"},
-      .parameters = {{"TAG", Kind::tree_path, "A tag, a folder of tags, or one file"},
-                     {"FOLDER", Kind::output_path, "A new path or an empty folder"},
-                     kJsonFlag},
-      .run_on_tree = run_export};
+  return {.name = "export",
+          .summary = "Copy a tag out of a store, as plain files",
+          .details =
+              "Modes, times and links are kept. Nothing is overwritten, and nothing is written\n"
+              "through a link. A failed export leaves no files behind.",
+          .examples = {"ckptfs export ckpt/step-200 release",
+                       "ckptfs export step-200 release --store store"},
+          .parameters = {{"TAG", Kind::tree_path, "A tag, a folder of tags, or one file"},
+                         {"FOLDER", Kind::output_path, "A new path or an empty folder"},
+                         kJsonFlag},
+          .run_on_tree = run_export};
 }
 
 }  // namespace ckptfs::cli

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <filesystem>
 #include <thread>
 
@@ -107,12 +109,14 @@ std::unique_ptr<Owner> own_store(const std::string& store, const StoreOptions& o
 
 // The log may not be made before the folder is known to be a store, nor after threads have started.
 void start_log(const std::string& store, StoreOptions options, bool also_to_stderr) {
+  const std::string log = join_path(store, "log");
   options.background = false;
-  own_store(store, options).reset();
-  log_to_file(join_path(store, "log"), also_to_stderr);
+  if (access(log.c_str(), F_OK) != 0) own_store(store, options).reset();
+  log_to_file(log, also_to_stderr);
 }
 
-// As late as possible: a job that restarts must find errors or its checkpoints, not an empty folder.
+// As late as possible: a job that restarts must find errors or its checkpoints, not an empty
+// folder.
 void prepare_mount_point(const MountOptions& mount, Output& output) {
   while (holds_stale_mount(mount.mount_point)) {
     unmount(mount.mount_point, WhenBusy::detach);

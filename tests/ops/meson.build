@@ -1,0 +1,1 @@
+test('ops', executable('ops_test', 'copy_test.cc', dependencies: [ops, support]), timeout: 120)
