@@ -17,11 +17,11 @@ bool suits_direct_io(const MountState& state, const Inode& inode, int flags) {
          (inode.mode & (S_ISUID | S_ISGID)) == 0;
 }
 
-OpenFiles::Entry& open_for_kernel(MountState& state, Ino ino, fuse_file_info* file) {
+KernelFiles::Entry& open_for_kernel(MountState& state, Ino ino, fuse_file_info* file) {
   const bool writes = (file->flags & O_ACCMODE) != O_RDONLY;
   file->direct_io = writes && suits_direct_io(state, state.tree.attributes(ino), file->flags);
   file->noflush = !writes;
-  OpenFiles::Entry& entry =
+  KernelFiles::Entry& entry =
       state.files.add({.ino = ino, .writes = writes, .handle = state.tree.open(ino, file->flags)});
   file->keep_cache = !Tree::is_virtual(ino) && state.files.may_keep_pages(ino);
   file->fh = reinterpret_cast<uintptr_t>(&entry);
@@ -30,7 +30,7 @@ OpenFiles::Entry& open_for_kernel(MountState& state, Ino ino, fuse_file_info* fi
 
 void on_open(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "open", ino, [&](MountState& state) {
-    OpenFiles::Entry& entry = open_for_kernel(state, ino, file);
+    KernelFiles::Entry& entry = open_for_kernel(state, ino, file);
     if (fuse_reply_open(request, file) != 0) state.files.remove(entry);
   });
 }
@@ -39,7 +39,7 @@ void on_create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_
                fuse_file_info* file) {
   answer(request, "create a file in", directory, [&](MountState& state) {
     const Inode inode = make_for_caller(request, directory, name, {.mode = S_IFREG | mode});
-    OpenFiles::Entry& entry = open_for_kernel(state, inode.ino, file);
+    KernelFiles::Entry& entry = open_for_kernel(state, inode.ino, file);
     state.tree.retain(inode.ino);
     const fuse_entry_param made = entry_of(inode);
     if (fuse_reply_create(request, &made, file) == 0) return;
@@ -92,7 +92,7 @@ void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t offset, of
 
 void on_flush(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "close", ino, [&](MountState& state) {
-    if (OpenFiles::Entry& entry = opened(file); entry.writes) {
+    if (KernelFiles::Entry& entry = opened(file); entry.writes) {
       entry.handle->flush();
       state.files.expect_release(entry);
     }
@@ -123,7 +123,7 @@ void on_ioctl(fuse_req_t request, fuse_ino_t /*ino*/, unsigned /*command*/, void
 
 void on_opendir(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "open", ino, [&](MountState& state) {
-    OpenFiles::Entry& entry = state.files.add({.ino = ino});
+    KernelFiles::Entry& entry = state.files.add({.ino = ino});
     file->fh = reinterpret_cast<uintptr_t>(&entry);
     if (fuse_reply_open(request, file) != 0) state.files.remove(entry);
   });

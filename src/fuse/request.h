@@ -5,7 +5,7 @@
 #define FUSE_USE_VERSION 312
 #include <fuse_lowlevel.h>
 
-#include "fuse/open_files.h"
+#include "fuse/kernel_files.h"
 #include "vfs/tree.h"
 
 namespace ckptfs {
@@ -15,7 +15,7 @@ struct MountState {
   explicit MountState(Tree& mounted) : tree(mounted) {}
 
   Tree& tree;
-  OpenFiles files;
+  KernelFiles files;
   // Set during the handshake, before any other thread serves requests.
   bool direct_io_allows_mmap = false;
   bool amend_next_reply = false;
@@ -36,8 +36,8 @@ inline MountState& state_of(fuse_req_t request) {
   return *static_cast<MountState*>(fuse_req_userdata(request));
 }
 
-inline OpenFiles::Entry& opened(const fuse_file_info* file) {
-  return *std::bit_cast<OpenFiles::Entry*>(static_cast<uintptr_t>(file->fh));
+inline KernelFiles::Entry& opened(const fuse_file_info* file) {
+  return *std::bit_cast<KernelFiles::Entry*>(static_cast<uintptr_t>(file->fh));
 }
 
 // Runs `handler`, which must reply as the last thing that can throw, and replies for it if it does.

@@ -11,7 +11,7 @@ namespace ckptfs {
 
 // Owns the files and folders that the kernel has open, since an unmount drops releases that are
 // still queued. Thread-safe.
-class OpenFiles {
+class KernelFiles {
  public:
   struct Entry {
     Ino ino = 0;

@@ -1,4 +1,4 @@
-#include "fuse/open_files.h"
+#include "fuse/kernel_files.h"
 
 namespace ckptfs {
 namespace {
@@ -7,7 +7,7 @@ constexpr std::chrono::seconds kReleasePatience{2};
 
 }  // namespace
 
-OpenFiles::Entry& OpenFiles::add(Entry entry) {
+KernelFiles::Entry& KernelFiles::add(Entry entry) {
   auto owned = std::make_unique<Entry>(std::move(entry));
   Entry& added = *owned;
   const std::lock_guard lock(mutex_);
@@ -16,7 +16,7 @@ OpenFiles::Entry& OpenFiles::add(Entry entry) {
   return added;
 }
 
-void OpenFiles::remove(Entry& entry) {
+void KernelFiles::remove(Entry& entry) {
   entry.handle.reset();  // may be slow, so outside the lock
   const std::lock_guard lock(mutex_);
   if (entry.writes) --writers_[entry.ino];
@@ -24,7 +24,7 @@ void OpenFiles::remove(Entry& entry) {
   entries_.erase(&entry);
 }
 
-bool OpenFiles::may_keep_pages(Ino ino) {
+bool KernelFiles::may_keep_pages(Ino ino) {
   const std::lock_guard lock(mutex_);
   const auto found = writers_.find(ino);
   if (found == writers_.end()) return true;
@@ -32,21 +32,21 @@ bool OpenFiles::may_keep_pages(Ino ino) {
   return false;
 }
 
-void OpenFiles::distrust_pages(Ino ino) {
+void KernelFiles::distrust_pages(Ino ino) {
   const std::lock_guard lock(mutex_);
   writers_.try_emplace(ino, 0);
 }
 
-void OpenFiles::forget(Ino ino) {
+void KernelFiles::forget(Ino ino) {
   may_keep_pages(ino);
 }
 
-void OpenFiles::expect_release(const Entry& entry) {
+void KernelFiles::expect_release(const Entry& entry) {
   const std::lock_guard lock(mutex_);
   release_due_[&entry] = Clock::now() + kReleasePatience;
 }
 
-void OpenFiles::wait_for_releases() {
+void KernelFiles::wait_for_releases() {
   std::unique_lock lock(mutex_);
   const auto awaited = release_due_;
   for (const auto& due : awaited) {
