@@ -1,1 +1,1 @@
-test('params', executable('params_test', 'params_test.cc', dependencies: [vfs, support]))
+test('params', executable('params_test', 'params_test.cc', dependencies: [store_support]))
