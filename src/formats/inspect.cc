@@ -3,6 +3,8 @@
 #include <exception>
 
 #include "base/error.h"
+#include "formats/flax.h"
+#include "formats/gguf.h"
 #include "formats/reader.h"
 #include "formats/safetensors.h"
 #include "formats/saturating.h"
@@ -13,6 +15,8 @@ namespace {
 // The first that recognizes a file reads it.
 constexpr std::array kReaders{
     Reader{"safetensors", is_safetensors, read_safetensors},
+    Reader{"gguf", is_gguf, read_gguf},
+    Reader{"flax", is_flax, read_flax},
 };
 
 // Tells a file that cannot be read from one that makes no sense, whatever a reader catches.

@@ -1,0 +1,166 @@
+#include "formats/flax.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "formats/msgpack.h"
+#include "formats/saturating.h"
+
+namespace ckptfs::formats {
+namespace {
+
+DType flax_dtype(std::string_view name) {
+  // In the order of DType.
+  constexpr std::array<std::string_view, kDTypeCount> kNames{
+      "",      "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int64",
+      "int32", "int16",   "int8",    "uint64",  "uint32",   "uint16",        "uint8",       "bool"};
+  const auto number = std::ranges::find(kNames, name) - kNames.begin();
+  return number == kDTypeCount ? DType::bytes : static_cast<DType>(number);
+}
+
+// Gives a tensor of a foreign type the shape of its `size` bytes.
+void count_in_bytes(Tensor& tensor, uint64_t size) {
+  const uint64_t elements = tensor.elements();
+  if (tensor.shape.empty() || elements == 0 || size % elements != 0) {
+    tensor.shape = {size};
+  } else {
+    tensor.shape.back() *= size / elements;
+  }
+}
+
+class FlaxWalker {
+ public:
+  FlaxWalker(const ByteSource& file, Findings& findings) : fields_(file), findings_(findings) {}
+
+  void walk_file() { walk_map(expect(Kind::map)); }
+
+  uint64_t offset() const { return fields_.offset(); }
+  bool saw_array() const { return saw_array_; }
+  bool ran_out_after_readable_keys() const {
+    constexpr size_t kEnoughLetters = 12;
+    return fields_.ran_out() && key_letters_ >= kEnoughLetters && !saw_unreadable_key_;
+  }
+
+ private:
+  using Kind = MsgpackToken::Kind;
+  static constexpr uint8_t kArrayExtension = 1;
+  static constexpr uint8_t kScalarExtension = 3;
+
+  MsgpackToken next() {
+    if (++values_ > kMaxFlaxValues) fail(EFBIG, "it has over {} values", kMaxFlaxValues);
+    return read_msgpack_token(fields_);
+  }
+
+  uint64_t expect(Kind kind) {
+    const MsgpackToken token = next();
+    if (token.kind != kind) reject();
+    return token.number;
+  }
+
+  [[noreturn]] void reject() const {
+    fail_damaged("the value before byte {} is not what Flax writes", fields_.offset());
+  }
+
+  void walk_map(uint64_t entries) {
+    for (uint64_t i = 0; i < entries; ++i) walk_child(read_key());
+  }
+
+  Key read_key() {
+    const MsgpackToken token = next();
+    if (token.kind == Kind::natural || token.kind == Kind::negative) {
+      return {Key::Kind::integer, std::to_string(static_cast<int64_t>(token.number))};
+    }
+    if (token.kind != Kind::text) reject();
+    std::string text = fields_.name(token.number);
+    key_letters_ += text.size();
+    saw_unreadable_key_ |= std::ranges::any_of(text, [](uint8_t c) { return c < ' ' || c > '~'; });
+    return {Key::Kind::text, std::move(text)};
+  }
+
+  void walk_child(Key key) {
+    if (path_.size() == kMaxFlaxDepth) fail(EFBIG, "it nests over {} deep", kMaxFlaxDepth);
+    path_.push_back(std::move(key));
+    const MsgpackToken token = next();
+    if (token.kind == Kind::map) {
+      walk_map(token.number);
+    } else if (token.kind == Kind::list) {
+      for (uint64_t i = 0; i < token.number; ++i) {
+        walk_child({Key::Kind::position, std::to_string(i)});
+      }
+    } else if (token.extension_type == kArrayExtension ||
+               token.extension_type == kScalarExtension) {
+      read_array(fields_.offset() + token.number);
+    } else if (token.kind != Kind::natural && token.kind != Kind::negative) {
+      fields_.skip(token.number);
+    }
+    path_.pop_back();
+  }
+
+  // An array is the list (shape, type name, bytes), which must stop at `end`.
+  void read_array(uint64_t end) {
+    if (expect(Kind::list) != 3) reject();
+    Tensor tensor;
+    tensor.shape = read_shape();
+    std::string type = fields_.name(expect(Kind::text));
+    const uint64_t size = expect(Kind::binary);
+    tensor.offset = fields_.offset();
+    if (tensor.offset + size != end) reject();
+    tensor.dtype = flax_dtype(type);
+    if (tensor.dtype == DType::bytes) {
+      tensor.foreign_type = std::move(type);
+      count_in_bytes(tensor, size);
+    }
+    if (tensor.span() != size) reject();
+    saw_array_ = true;
+    fields_.skip(size);
+    for (const Key& key : path_) tensor.name += (&key == path_.data() ? "" : ".") + key.text;
+    if (path_.size() > 1 || path_[0].kind != Key::Kind::text) tensor.path = path_;
+    findings_.add(std::move(tensor));
+  }
+
+  // Gives up on a shape that Findings would only pass over, since naming many such costs time.
+  std::vector<uint64_t> read_shape() {
+    const uint64_t rank = expect(Kind::list);
+    if (rank > kMaxRank) reject();
+    std::vector<uint64_t> shape(rank);
+    uint64_t product = 1;
+    for (uint64_t& extent : shape) {
+      extent = expect(Kind::natural);
+      product = saturating_multiply(product, std::max<uint64_t>(extent, 1));
+    }
+    if (product > kMaxElements) reject();
+    return shape;
+  }
+
+  FieldReader fields_;
+  Findings& findings_;
+  std::vector<Key> path_;
+  uint64_t values_ = 0;
+  uint64_t key_letters_ = 0;
+  bool saw_unreadable_key_ = false;
+  bool saw_array_ = false;
+};
+
+}  // namespace
+
+bool is_flax(ByteView head) {
+  const MemorySource source(head);
+  Findings unused(head.size());
+  FlaxWalker walker(source, unused);
+  try {
+    walker.walk_file();
+  } catch (const Error&) {
+    if (walker.ran_out_after_readable_keys()) return true;
+  }
+  return walker.saw_array();
+}
+
+void read_flax(const ByteSource& file, Findings& findings) {
+  FlaxWalker walker(file, findings);
+  walker.walk_file();
+  if (!walker.saw_array()) findings.note_problem("it is msgpack, but holds no Flax array");
+  if (walker.offset() != file.size()) findings.note_problem("other bytes follow its msgpack map");
+}
+
+}  // namespace ckptfs::formats
