@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "formats/saturating.h"
 
@@ -25,16 +26,6 @@ bool has_sound_shape(const Tensor& tensor) {
     product = saturating_multiply(product, std::max<uint64_t>(extent, 1));
   }
   return product <= kMaxElements;
-}
-
-bool is_row_major(const Tensor& tensor) {
-  if (tensor.elements() == 0) return true;
-  uint64_t expected = 1;
-  for (size_t axis = tensor.strides.size(); axis-- > 0;) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
-    expected *= tensor.shape[axis];
-  }
-  return true;
 }
 
 Region region_of(const Tensor& tensor) {
@@ -73,6 +64,16 @@ std::string quoted_name(std::string_view name) {
                      name.size() > kShown ? "..." : "");
 }
 
+bool is_row_major(const Tensor& tensor) {
+  if (tensor.elements() == 0) return true;
+  uint64_t expected = 1;
+  for (size_t axis = tensor.strides.size(); axis-- > 0;) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
+    expected *= tensor.shape[axis];
+  }
+  return true;
+}
+
 void Findings::add(Tensor tensor) {
   if (!has_sound_shape(tensor)) {
     note_problem(
@@ -90,7 +91,7 @@ void Findings::add(Region storage) {
   storage.size -= storage.size % size_of(storage.dtype);
   if (storage.size == 0 || !fits(storage.name, storage.offset, storage.size)) return;
   charge(sizeof(Region) + storage.name.size());
-  layout_.regions.push_back(std::move(storage));
+  keep(std::move(storage));
 }
 
 void Findings::note_problem(std::string_view problem) {
@@ -108,11 +109,22 @@ Layout Findings::finish() && {
   const size_t storages = regions.size();
   for (const Tensor& tensor : layout_.tensors) {
     if (tensor.elements() != 0 && !touches_any({regions.data(), storages}, tensor)) {
-      regions.push_back(region_of(tensor));
+      keep(region_of(tensor));
     }
   }
   sort_and_drop_overlaps(regions);
   return std::move(layout_);
+}
+
+// The store finds a region's base by name, so a name that is taken gets a count.
+void Findings::keep(Region region) {
+  const std::string name = region.name;
+  uint64_t& uses = uses_by_name_hash_[hash64(name)];
+  while (++uses > 1) {
+    region.name = fmt::format("{}#{}", name, uses);
+    if (uses_by_name_hash_.try_emplace(hash64(region.name), 1).second) break;
+  }
+  layout_.regions.push_back(std::move(region));
 }
 
 bool Findings::fits(std::string_view name, uint64_t offset, uint64_t size) {

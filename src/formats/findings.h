@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_map>
 
 #include "formats/layout.h"
 
@@ -36,13 +37,18 @@ class Findings {
   Layout finish() &&;
 
  private:
+  void keep(Region region);
   bool fits(std::string_view name, uint64_t offset, uint64_t size);
   void charge(uint64_t bytes);
 
   uint64_t file_size_;
   uint64_t table_bytes_ = 0;
   Layout layout_;
+  std::unordered_map<uint64_t, uint64_t> uses_by_name_hash_;
 };
+
+// Whether its elements lie in order and without gaps, whatever its strides say of unit axes.
+bool is_row_major(const Tensor& tensor);
 
 // A name from a file, made fit to stand in a message.
 std::string quoted_name(std::string_view name);

@@ -3,11 +3,15 @@
 #include <exception>
 
 #include "base/error.h"
+#include "formats/containers.h"
 #include "formats/flax.h"
 #include "formats/gguf.h"
+#include "formats/npy.h"
+#include "formats/pickle/load.h"
 #include "formats/reader.h"
 #include "formats/safetensors.h"
 #include "formats/saturating.h"
+#include "formats/torch.h"
 
 namespace ckptfs::formats {
 namespace {
@@ -15,6 +19,10 @@ namespace {
 // The first that recognizes a file reads it.
 constexpr std::array kReaders{
     Reader{"safetensors", is_safetensors, read_safetensors},
+    Reader{"zip", is_zip, read_zip},
+    Reader{"torch-legacy", is_legacy_torch, read_legacy_torch},
+    Reader{"pickle", pickle::has_signature, read_pickle},
+    Reader{"npy", is_npy, read_npy},
     Reader{"gguf", is_gguf, read_gguf},
     Reader{"flax", is_flax, read_flax},
 };
@@ -61,6 +69,7 @@ Layout inspect_with(const Reader& reader, const ByteSource& file) {
   try {
     reader.read(watched, findings);
   } catch (const Error& error) {
+    if (error.code() == ENODATA) findings.note_truncated(error.what());
     findings.note_gave_up(error.what());
   }
   watched.rethrow_failure();

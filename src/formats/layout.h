@@ -39,7 +39,7 @@ struct Tensor {
 
 // A run of values of one type: a tensor's bytes, or a storage that several tensors view.
 struct Region {
-  std::string name;  // stays the same from one save to the next
+  std::string name;  // unique in its file, and the same from one save to the next
   DType dtype = DType::bytes;
   uint64_t offset = 0;
   uint64_t size = 0;          // in bytes, a whole number of elements

@@ -12,7 +12,7 @@ struct Reader {
   // `head` is the first kHeadSize bytes of the file, or all of a shorter one.
   bool (*recognizes)(ByteView head);
   // Throws Error to give up: the message becomes the layout's problem, and what was found until
-  // then is kept. Reading past the end of `file` gives up too, and marks the file as truncated.
+  // then is kept. ENODATA marks the file as truncated, and so does reading past its end.
   void (*read)(const ByteSource& file, Findings& findings);
 };
 

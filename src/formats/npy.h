@@ -1,0 +1,16 @@
+#pragma once
+
+#include "formats/budget.h"
+#include "formats/findings.h"
+
+namespace ckptfs::formats {
+
+inline constexpr uint64_t kMaxNpyHeader = 64 * kKiB;
+
+bool is_npy(ByteView head);
+void read_npy(const ByteSource& file, Findings& findings);
+// Adds the array that lies between `begin` and `end`, as a member of a .npz file does.
+void read_npy_part(const ByteSource& file, uint64_t begin, uint64_t end, const std::string& name,
+                   Budget& budget, Findings& findings);
+
+}  // namespace ckptfs::formats
