@@ -50,10 +50,16 @@ std::string absolute_folder(const std::string& path) {
 
 }  // namespace
 
+StoreFolder::StoreFolder(const std::string& path, Os& os) : os_(os), path_(absolute_folder(path)) {}
+
 StoreFolder::StoreFolder(const std::string& path, const StoreOptions& options,
                          const std::function<void(const StoreFolder&)>& make_index)
-    : os_(*options.os), path_(absolute_folder(path)) {
+    : StoreFolder(path, *options.os) {
   if (!os_.exists(format_file())) {
+    if (os_.exists(journal())) {
+      fail_damaged("{0} has lost its format file; `ckptfs verify --repair --store {0}` restores it",
+                   path_);
+    }
     if (!options.create || options.read_only) {
       fail(ENOENT, "{} is not a ckptfs store; `ckptfs mount` or `ckptfs import` makes one", path_);
     }
@@ -67,10 +73,6 @@ StoreFolder::StoreFolder(const std::string& path, const StoreOptions& options,
 
 void StoreFolder::require_unused() const {
   for (const std::string& name : os_.list(path_)) {
-    if (name == "journal") {
-      fail_damaged("{0} has lost its format file; `ckptfs verify --repair --store {0}` restores it",
-                   path_);
-    }
     if (std::ranges::count(kCreationLeftovers, name) == 0 ||
         ((name == "packs" || name == "staging") && !os_.list(join_path(path_, name)).empty())) {
       fail(ENOTEMPTY,
@@ -92,9 +94,28 @@ void StoreFolder::create(const std::function<void(const StoreFolder&)>& make_ind
   os_.make_directory(staging());
   make_index(*this);
   std::random_device random;
+  write_format(uint64_t{random()} << 32 | random());
+}
+
+bool StoreFolder::repair_format(const std::string& path, Os& os,
+                                const std::function<uint64_t(const StoreFolder&)>& find_id) {
+  StoreFolder folder(path, os);
+  if (!os.exists(folder.journal()) || !os.exists(folder.packs())) return false;
+  folder.lock(false);
+  try {
+    folder.read_format();
+    return false;
+  } catch (const Error& error) {
+    if (!error.is_damage() && error.code() != ENOENT) throw;
+  }
+  folder.write_format(find_id(folder));
+  return true;
+}
+
+void StoreFolder::write_format(uint64_t id) const {
   const std::string draft = draft_of(format_file());
   const auto file = os_.open(draft, Os::Open::replace);
-  file->write(0, bytes_of(format_text(uint64_t{random()} << 32 | random())));
+  file->write(0, bytes_of(format_text(id)));
   file->sync();
   os_.sync_directory(path_);
   os_.rename(draft, format_file());

@@ -18,6 +18,11 @@ class StoreFolder {
   StoreFolder(const std::string& path, const StoreOptions& options,
               const std::function<void(const StoreFolder&)>& make_index);
 
+  // Writes the format file anew if it is lost or damaged, and says whether it did. `find_id` must
+  // give the id that the store's packs carry.
+  static bool repair_format(const std::string& path, Os& os,
+                            const std::function<uint64_t(const StoreFolder&)>& find_id);
+
   Os& os() const { return os_; }
   const std::string& path() const { return path_; }
   // Random, and tells this store's packs from another's.
@@ -28,6 +33,7 @@ class StoreFolder {
   std::string ballast() const { return path_ + "/ballast"; }
   std::string packs() const { return path_ + "/packs"; }
   std::string staging() const { return path_ + "/staging"; }
+  std::string damaged() const { return path_ + "/damaged"; }
   std::string pack(uint64_t id) const;
   std::string staged(uint64_t id) const;
   // The numbers of the files in packs() or staging(), in order.
@@ -42,10 +48,13 @@ class StoreFolder {
   bool drop_ballast() const;
 
  private:
+  StoreFolder(const std::string& path, Os& os);
+
   std::string format_file() const { return path_ + "/format"; }
   void require_unused() const;
   void lock(bool read_only);
   void create(const std::function<void(const StoreFolder&)>& make_index);
+  void write_format(uint64_t id) const;
   void read_format();
 
   Os& os_;

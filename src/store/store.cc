@@ -16,6 +16,8 @@ void Store::recover() {
   os().make_directory(folder.staging());
   BlockWriter::discard_unsealed(folder, index, packs);
   contents.recover();
+  // From here on, the index can be rebuilt.
+  if (!os().exists(folder.journal())) index.sync();
   if (!options.keep && !options.trash) return;
   index.write([&](Db& db) {
     db.set_setting("keep", retention.keep);

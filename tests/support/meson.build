@@ -6,7 +6,7 @@ support = declare_dependency(
   link_with: support_lib, include_directories: tests_include, dependencies: [base, formats, gtest])
 
 store_support_lib = static_library('store_support',
-  'test_store.cc',
+  'simulated_os.cc', 'test_store.cc',
   dependencies: [support, vfs])
 store_support = declare_dependency(link_with: store_support_lib, dependencies: [support, vfs])
 

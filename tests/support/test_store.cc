@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <filesystem>
-
 #include "base/error.h"
 #include "base/text.h"
+#include "store/names/history.h"
+#include "store/store.h"
 
 namespace ckptfs::test {
 namespace {
@@ -24,7 +24,12 @@ StoreOptions TestStore::quiet_options() {
   return {.create = true, .threads = 2, .background = false};
 }
 
-TestStore::TestStore(const StoreOptions& options) : options_(options) {
+TestStore::TestStore(const StoreOptions& options) : folder_(std::in_place), options_(options) {
+  reopen();
+}
+
+TestStore::TestStore(SimulatedOs& disk, Time trash)
+    : options_{.os = &disk, .create = true, .threads = 1, .background = false, .trash = trash} {
   reopen();
 }
 
@@ -87,10 +92,25 @@ void TestStore::remove(std::string_view path) {
 
 uint64_t TestStore::pack_bytes() const {
   uint64_t bytes = 0;
-  for (const auto& pack : std::filesystem::directory_iterator(path() + "/packs")) {
-    bytes += pack.file_size();
+  const std::string packs = path() + "/packs";
+  for (const std::string& name : options_.os->list(packs)) {
+    bytes += options_.os->open(join_path(packs, name), Os::Open::read)->size();
   }
   return bytes;
+}
+
+void TestStore::collect(bool now) {
+  tree_->store().upkeep().collect(now, {});
+}
+
+std::vector<Bytes> TestStore::history(std::string_view path) {
+  const std::vector<history::Entry> entries = history::at(*tree_->store().index.read(), path);
+  std::vector<Bytes> versions;
+  versions.reserve(entries.size());
+  for (const history::Entry& entry : entries) {
+    versions.push_back(read_all(*tree_->open(entry.ino, O_RDONLY)));
+  }
+  return versions;
 }
 
 Bytes read_all(Handle& handle) {

@@ -2,6 +2,7 @@
 
 #include "support/checkpoints.h"
 #include "support/files.h"
+#include "support/simulated_os.h"
 #include "vfs/tree.h"
 
 namespace ckptfs::test {
@@ -11,10 +12,13 @@ class TestStore {
  public:
   static StoreOptions quiet_options();
   explicit TestStore(const StoreOptions& options = quiet_options());
+  // The store at kSimulatedPath on a disk that outlives this object, worked on by one thread.
+  explicit TestStore(SimulatedOs& disk, Time trash = 0);
+  static constexpr const char* kSimulatedPath = "/disk/store";
 
   Tree& tree() { return *tree_; }
   Tree* operator->() { return tree_.get(); }
-  std::string path() const { return folder_ / "store"; }
+  std::string path() const { return folder_ ? *folder_ / "store" : kSimulatedPath; }
   StoreOptions& options() { return options_; }
 
   void close() { tree_.reset(); }
@@ -34,9 +38,13 @@ class TestStore {
   // With all that is below it.
   void remove(std::string_view path);
   uint64_t pack_bytes() const;
+  // As `gc`, and with `now` as `gc --now`.
+  void collect(bool now = false);
+  // The bytes of what used to be at `path`, oldest first.
+  std::vector<Bytes> history(std::string_view path);
 
  private:
-  TempDir folder_;
+  std::optional<TempDir> folder_;
   StoreOptions options_;
   std::unique_ptr<Tree> tree_;
 };

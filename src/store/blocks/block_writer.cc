@@ -66,6 +66,7 @@ BlockId BlockWriter::put(const codec::BlockShape& shape, ByteView bytes, BlockId
   const BlockRecord record = draft(described, code(shape, bytes, predecessor));
   const std::lock_guard lock(mutex_);
   added_.insert_or_assign(hash, record);
+  kept_offsets_.insert(record.offset);
   unpublished_.push_back(record);
   return record.id;
 }
@@ -116,6 +117,7 @@ BlockRecord BlockWriter::draft(BlockRecord record, const CodedBlock& coded) {
 void BlockWriter::adopt(const BlockRecord& draft) {
   const std::lock_guard lock(mutex_);
   added_.insert_or_assign(draft.hash, draft);
+  kept_offsets_.insert(draft.offset);
   replacements_.push_back(draft);
 }
 
@@ -163,22 +165,19 @@ void BlockWriter::publish(const std::function<void(Db&)>& also) {
 }
 
 void BlockWriter::seal(const std::function<void(Db&)>& also) {
-  if (pack_) pack_->finish();
+  if (pack_) pack_->finish(kept_offsets_);
   publish([&](Db& db) {
     for (const BlockRecord& record : replacements_) block_table::replace(db, record);
     if (pack_) {
-      // Drafts that were not adopted are dead from the start.
-      db.run(
-          "UPDATE packs SET size = ?, dead = ? - (SELECT total(stored) FROM blocks WHERE pack = "
-          "?3) "
-          "WHERE id = ?3",
-          {pack_->size(), pack_->payload_bytes(), pack_->id()});
+      db.run("UPDATE packs SET size = ?, dead = dead + ? WHERE id = ?",
+             {pack_->size(), pack_->abandoned_bytes(), pack_->id()});
     }
     also(db);
   });
   pack_.reset();
   has_unsealed_ = false;
   added_.clear();
+  kept_offsets_.clear();
   replacements_.clear();
 }
 

@@ -58,6 +58,7 @@ class BlockWriter {
   std::unique_ptr<PackWriter> pack_;
   bool has_unsealed_ = false;
   std::unordered_map<uint64_t, BlockRecord> added_;  // since the last seal, by hash
+  std::set<uint64_t> kept_offsets_;
   std::vector<BlockRecord> unpublished_;
   std::vector<BlockRecord> replacements_;
 };

@@ -60,7 +60,7 @@ BlockRecord read_entry(WireReader& table, BlockId previous) {
   record.span = bounded(UINT32_MAX);
   record.stored = bounded(kPayloadLimit);
   record.checksum = bounded(UINT32_MAX);
-  if (record.id == 0 || record.size == 0 || record.size % size_of(record.dtype) != 0) {
+  if (record.id == 0 || record.size % size_of(record.dtype) != 0) {
     fail_damaged("a pack's table describes an impossible block");
   }
   return record;
@@ -92,19 +92,17 @@ BlockRecord PackWriter::append(BlockRecord record, ByteView payload) {
   return record;
 }
 
-uint64_t PackWriter::payload_bytes() const {
-  uint64_t bytes = 0;
-  for (const BlockRecord& record : records_) bytes += record.stored;
-  return bytes;
-}
-
-void PackWriter::finish() {
+void PackWriter::finish(const std::set<uint64_t>& kept_offsets) {
   std::ranges::sort(records_, {}, [](const BlockRecord& record) {
     return std::pair(record.offset, record.stored);
   });
   WireWriter tail;
   BlockId previous = 0;
-  for (const BlockRecord& record : records_) {
+  for (BlockRecord& record : records_) {
+    if (!kept_offsets.contains(record.offset)) {
+      record.size = 0;
+      abandoned_bytes_ += record.stored;
+    }
     write_entry(tail, record, std::exchange(previous, record.id));
   }
   tail.word(tail.bytes().size());

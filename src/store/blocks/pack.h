@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <set>
 #include <shared_mutex>
 #include <unordered_map>
 
@@ -18,13 +19,15 @@ class PackWriter {
 
   PackId id() const { return id_; }
   uint64_t size() const { return end_; }
-  uint64_t payload_bytes() const;
+  // After finish().
+  uint64_t abandoned_bytes() const { return abandoned_bytes_; }
   bool is_finished() const { return finished_; }
 
   // Writes the payload, reads it back, and returns `record` with its place filled in.
   BlockRecord append(BlockRecord record, ByteView payload);
-  // Adds the table, and makes the file and its name durable.
-  void finish();
+  // Adds the table, and makes the file and its name durable. Payloads that are not among
+  // `kept_offsets` are marked as abandoned, so that no rebuilt index takes them up.
+  void finish(const std::set<uint64_t>& kept_offsets);
 
  private:
   const StoreFolder& folder_;
@@ -32,6 +35,7 @@ class PackWriter {
   const std::unique_ptr<File> file_;
   std::atomic<uint64_t> end_;
   bool finished_ = false;
+  uint64_t abandoned_bytes_ = 0;
   std::mutex mutex_;
   std::vector<BlockRecord> records_;
 };
@@ -39,7 +43,7 @@ class PackWriter {
 struct PackTable {
   uint64_t store_id = 0;
   PackId id = 0;
-  std::vector<BlockRecord> records;  // in file order
+  std::vector<BlockRecord> records;  // in file order; an abandoned one has a size of 0
 };
 
 // Throws a damage error unless the header and the table are sound. Payloads are not checked.

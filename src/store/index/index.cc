@@ -205,6 +205,20 @@ void Index::compact() {
   trim();
 }
 
+std::optional<std::string> Index::check_database() {
+  try {
+    folder_.os().open(folder_.index(), Os::Open::read)->forget_cached();
+    Db uncached(folder_.index(), vfs_.name(), false);
+    Rows verdict = uncached.query("PRAGMA integrity_check(1)");
+    if (verdict.next() && verdict.text(0) == "ok") return std::nullopt;
+    SqliteVfs::take_failure();
+    return "the index is damaged; `ckptfs verify --repair` rebuilds it while it is not mounted";
+  } catch (const Error& error) {
+    if (!error.is_unreadable()) throw;
+    return error.what();
+  }
+}
+
 bool Index::check_journal(bool repair) {
   const std::lock_guard lock(sync_mutex_);
   if (!read_only_) sync_locked();

@@ -49,6 +49,8 @@ class Index {
   void trim();
   // As trim(), but rewrites both files, which takes room and holds up writers meanwhile.
   void compact();
+  // Reads the whole database from disk, and returns what is wrong with it, if anything.
+  std::optional<std::string> check_database();
   // Whether the journal is whole. If it is not, and `repair` is set, writes it anew.
   bool check_journal(bool repair);
 

@@ -126,6 +126,7 @@ void apply_frame(Db& db, ByteView frame) {
 Journal::Scan Journal::scan(Db* into) const {
   if (!folder_.os().exists(folder_.journal())) return {};
   const auto file = folder_.os().open(folder_.journal(), Os::Open::read);
+  file->forget_cached();
   Scan scan{.file_size = file->size()};
   for (uint64_t offset = 0;;) {
     const Bytes frame = read_frame(*file, scan.file_size, offset);

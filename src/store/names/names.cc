@@ -99,6 +99,15 @@ std::optional<std::string> path_of(Db& db, Ino ino) {
   return path;
 }
 
+std::vector<std::string> paths_of(Db& db, Ino ino) {
+  std::vector<std::string> paths;
+  Rows rows = db.query("SELECT parent, name FROM entries WHERE inode = ? ORDER BY id", {ino});
+  while (rows.next()) {
+    paths.push_back(join_path(path_of(db, rows.number(0)).value_or(""), rows.text(1)));
+  }
+  return paths;
+}
+
 void walk(Db& db, Ino directory,
           const std::function<void(const std::string&, const Inode&)>& visit) {
   std::vector<std::pair<std::string, Ino>> waiting{{"", directory}};

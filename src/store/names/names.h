@@ -25,6 +25,7 @@ Ino parent_of(Db& db, Ino ino);
 bool is_within(Db& db, Ino ino, Ino directory);
 // The inode's first path from the root, or nothing if it has no name.
 std::optional<std::string> path_of(Db& db, Ino ino);
+std::vector<std::string> paths_of(Db& db, Ino ino);
 // Visits all that lies below `directory`, each folder before what it holds, with relative paths.
 void walk(Db& db, Ino directory,
           const std::function<void(const std::string&, const Inode&)>& visit);
