@@ -2,6 +2,7 @@ mount_test = executable('mount_test',
   'commands_test.cc',
   'files_test.cc',
   'lifecycle_test.cc',
+  'model_test.cc',
   'typed_text_test.cc',
   'users_test.cc',
   dependencies: [cli, mount_support])
