@@ -1,6 +1,5 @@
 #include "base/bytes.h"
 
-#include <algorithm>
 #include <array>
 #include <mutex>
 #include <new>
@@ -63,7 +62,8 @@ void Buffer::resize(size_t size) {
     return;
   }
   Buffer grown(size);
-  std::fill(std::ranges::copy(view(), grown.data()).out, grown.data() + size, 0);
+  copy_bytes(view(), grown.data());
+  std::memset(grown.data() + this->size(), 0, size - this->size());
   *this = std::move(grown);
 }
 
@@ -75,7 +75,7 @@ Slice slice_of(Buffer buffer) {
 size_t copy_slices(const Slices& slices, MutableBytes out) {
   size_t copied = 0;
   for (const Slice& slice : slices) {
-    std::ranges::copy(slice.bytes, out.data() + copied);
+    copy_bytes(slice.bytes, out.data() + copied);
     copied += slice.bytes.size();
   }
   return copied;
@@ -85,7 +85,7 @@ void MemorySource::read(uint64_t offset, MutableBytes out) const {
   if (offset > bytes_.size() || out.size() > bytes_.size() - offset) {
     fail(ERANGE, "read of {} bytes at {} passes the end", out.size(), offset);
   }
-  std::ranges::copy(bytes_.subspan(offset, out.size()), out.data());
+  copy_bytes(bytes_.subspan(offset, out.size()), out.data());
 }
 
 }  // namespace ckptfs

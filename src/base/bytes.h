@@ -41,6 +41,15 @@ void store(uint8_t* to, T value) {
   std::memcpy(to, &value, sizeof(T));
 }
 
+// GCC 12 turns std::ranges::copy of constant bytes into a loop over single bytes.
+inline void copy_bytes(ByteView from, uint8_t* to) {
+  if (!from.empty()) std::memcpy(to, from.data(), from.size());
+}
+
+inline bool same_bytes(ByteView a, ByteView b) {
+  return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
+}
+
 constexpr uint64_t divide_up(uint64_t value, uint64_t unit) {
   return value / unit + (value % unit != 0 ? 1 : 0);
 }

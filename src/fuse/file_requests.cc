@@ -39,6 +39,7 @@ void on_create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_
                fuse_file_info* file) {
   answer(request, "create a file in", directory, [&](MountState& state) {
     const Inode inode = make_for_caller(request, directory, name, {.mode = S_IFREG | mode});
+    file->flags &= ~O_TRUNC;  // It would move the new file's mtime past the one in the reply.
     KernelFiles::Entry& entry = open_for_kernel(state, inode.ino, file);
     state.tree.retain(inode.ino);
     const fuse_entry_param made = entry_of(inode);

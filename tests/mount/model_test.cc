@@ -15,6 +15,7 @@
 #include <random>
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "support/checkpoints.h"
 #include "support/mount.h"
 
@@ -144,7 +145,7 @@ class RandomUser {
 };
 
 // With `identities`, also what only the same filesystem can be expected to repeat.
-std::map<std::string, std::string> describe_folder(const std::string& root, bool identities) {
+std::string describe_folder(const std::string& root, bool identities) {
   std::map<std::string, std::string> described;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {
     const std::string path = entry.path();
@@ -168,7 +169,10 @@ std::map<std::string, std::string> describe_folder(const std::string& root, bool
     }
     described[path.substr(root.size())] = text;
   }
-  return described;
+  std::string lines;
+  for (const auto& [path, text] : described)
+    lines += fmt::format("{}: {}\n", printable(path), text);
+  return lines;
 }
 
 class AgainstAPlainFolder : public MountTest, public testing::WithParamInterface<uint64_t> {};

@@ -166,7 +166,7 @@ TEST_F(FullDisk, TheOnlyCompleteVersionIsNotGivenUp) {
   store->sync();
   EXPECT_EQ(errno_of([&] { store.write("last.ckpt", random_bytes(12 * kMiB, 2)); }), ENOSPC);
   errno_of([&] { store.collect(true); });
-  EXPECT_TRUE(store.history("last.ckpt") == std::vector{noise(1)});
+  EXPECT_TRUE(store.history("last.ckpt") == std::vector<Bytes>(1, noise(1)));
 }
 
 }  // namespace

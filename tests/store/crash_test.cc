@@ -5,6 +5,8 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "store/health/rebuild.h"
 #include "store/health/verify.h"
 #include "store/names/names.h"

@@ -25,7 +25,7 @@ struct FileImage {
     const uint64_t end = change.offset + change.bytes.size();
     if (change.bytes.empty()) written.erase_from(end);
     if (change.bytes.empty() || end > bytes.size()) bytes.resize(end);
-    std::ranges::copy(change.bytes, bytes.data() + change.offset);
+    copy_bytes(change.bytes, bytes.data() + change.offset);
     written.add({change.offset, end});
   }
 };
@@ -63,7 +63,7 @@ class SimulatedOs::OpenNode final : public File {
     const ByteView all = node_->current.bytes;
     const ByteView rest = all.subspan(std::min<uint64_t>(offset, all.size()));
     const size_t count = std::min(rest.size(), out.size());
-    std::ranges::copy(rest.first(count), out.data());
+    copy_bytes(rest.first(count), out.data());
     return count;
   }
 

@@ -79,7 +79,7 @@ std::optional<BlockId> BlockWriter::reuse(const codec::BlockShape& shape, ByteVi
   if (!known || known->dtype != shape.dtype || known->size != bytes.size()) return std::nullopt;
   try {
     const Chain chain = block_table::chain(*index_.read(), *known);
-    if (!std::ranges::equal(decoder_.decode(chain).view(), bytes)) return std::nullopt;
+    if (!same_bytes(decoder_.decode(chain).view(), bytes)) return std::nullopt;
   } catch (const Error& error) {
     if (!error.is_unreadable()) throw;
     // The bytes in hand are the lost ones, so storing them also mends every older file.

@@ -19,7 +19,7 @@ constexpr double kNewBaseShare = 0.92;
 
 void require_round_trip(const codec::Encoded& encoded, DType dtype, Buffer base, ByteView block) {
   codec::decode(encoded.coding, dtype, encoded.payload, base.span());
-  if (!std::ranges::equal(base.view(), block)) {
+  if (!same_bytes(base.view(), block)) {
     fail(EIO, "a {} block did not decode to what was encoded; check this machine's memory",
          codec::name_of(encoded.coding));
   }

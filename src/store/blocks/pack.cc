@@ -84,7 +84,7 @@ BlockRecord PackWriter::append(BlockRecord record, ByteView payload) {
   file_->write(record.offset, payload);
   Buffer written(payload.size());
   file_->read(record.offset, written.span());
-  if (!std::ranges::equal(written.view(), payload)) {
+  if (!same_bytes(written.view(), payload)) {
     fail(EIO, "{} does not hold what was written to it", file_->path());
   }
   const std::lock_guard lock(mutex_);

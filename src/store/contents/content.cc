@@ -89,7 +89,7 @@ Slices Content::read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) co
       const uint64_t shown = std::min(range.end, overlay.inherited) - range.begin;
       copied = copy_slices(staged_.parent->read_slices(range.begin, shown, ahead), part(range));
     }
-    std::ranges::fill(part(range).subspan(copied), 0);
+    std::memset(part(range).data() + copied, 0, range.size() - copied);
   }
   return {slice_of(std::move(bytes))};
 }
