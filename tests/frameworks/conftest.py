@@ -15,3 +15,26 @@ def mount(tmp_path):
     with Mount(tmp_path) as mounted:
         yield mounted
         gc.collect()  # a tensor that still maps its file keeps the mount busy
+
+
+@pytest.fixture
+def plain(tmp_path):
+    """A folder on the ordinary disk, to compare the mount with."""
+    (tmp_path / "plain").mkdir()
+    return tmp_path / "plain"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--heavy", action="store_true", help="also run DeepSpeed, Paddle and Orbax")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "test_heavy.py" and not config.getoption("--heavy"):
+        return True
+    return None
+
+
+def pytest_report_header(config):
+    if config.getoption("--heavy"):
+        return None
+    return "DeepSpeed, Paddle and Orbax: committed files only; tools/test --heavy runs them"

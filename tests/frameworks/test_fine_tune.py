@@ -5,12 +5,9 @@ import torch
 from safetensors.torch import load_file, save, save_file
 from transformers import AutoModel
 
+from evidence import names_in
 from tensors import assert_same_bits
 from training import LanguageTask
-
-
-def names_in(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 def fine_tune(mount, rate, dtype):

@@ -58,8 +58,8 @@ def leaves(state, prefix=""):
     for key, value in state.items():
         if isinstance(value, dict):
             yield from leaves(value, f"{prefix}{key}.")
-        elif isinstance(value, paddle.Tensor | ShardedWeight):
-            yield f"{prefix}{key}", getattr(value, "local_tensor", value).numpy()
+        elif isinstance(value, paddle.Tensor):
+            yield f"{prefix}{key}", value.numpy()
 
 
 def assert_same(actual, expected):
@@ -69,11 +69,11 @@ def assert_same(actual, expected):
     assert described(actual) == described(expected)
 
 
-def share_of(state, key="", blank=False):
+def share_of(state, key=""):
     """This rank's part: matrices are cut across their longer side, the rest is copied."""
     if isinstance(state, dict):
-        return {name: share_of(value, name, blank) for name, value in state.items()}
-    values = np.zeros_like(state.numpy()) if blank else state.numpy()
+        return {name: share_of(value, name) for name, value in state.items()}
+    values = state.numpy()
     if values.ndim < 2:
         return paddle.to_tensor(values)
     axis = int(np.argmax(values.shape))
@@ -84,21 +84,26 @@ def share_of(state, key="", blank=False):
     return ShardedWeight(key, paddle.to_tensor(part), part.shape, values.shape, tuple(offset))
 
 
-def save_step(run, folders, step):
+def save_step(run, options, step):
     share = share_of(run.tensors())
-    for folder in folders:
-        dist.save_state_dict(share, str(folder / f"sharded/step-{step}"))
-        for name, state in run.files().items() if dist.get_rank() == 0 else []:
-            paddle.save(state, str(folder / f"single/step-{step}/model.{name}"))
+    for folder in options.folders:
+        if "sharded" in options.layouts:
+            dist.save_state_dict(share, str(folder / f"sharded/step-{step}"))
+        if "single" in options.layouts and dist.get_rank() == 0:
+            for name, state in run.files().items():
+                paddle.save(state, str(folder / f"single/step-{step}/model.{name}"))
 
 
-def check_step(run, folders, step):
-    for folder in folders:
-        loaded = share_of(run.tensors(), blank=True)
-        dist.load_state_dict(loaded, str(folder / f"sharded/step-{step}"))
-        assert_same(loaded, share_of(run.tensors()))
-        for name, state in run.files().items():
-            assert_same(paddle.load(str(folder / f"single/step-{step}/model.{name}")), state)
+def check_step(run, options, step):
+    for folder in options.folders:
+        if "sharded" in options.layouts:
+            # Paddle saves nested keys, but loads only flat ones.
+            loaded = {key: paddle.to_tensor(value * 0) for key, value in leaves(run.tensors())}
+            dist.load_state_dict(loaded, str(folder / f"sharded/step-{step}"))
+            assert_same(loaded, run.tensors())
+        if "single" in options.layouts:
+            for name, state in run.files().items():
+                assert_same(paddle.load(str(folder / f"single/step-{step}/model.{name}")), state)
 
 
 def write_reference(run, folder):
@@ -121,8 +126,22 @@ def free_endpoints(count):
     return endpoints
 
 
+def train(options, at_saves):
+    run = Run(options.scale)
+    for step in range(1, max(STEPS) + 1):
+        run.train_step()
+        if step in STEPS:
+            at_saves(run, options, step)
+    return run
+
+
 def main():
-    options = launch.parser(__doc__).parse_args()
+    parser = launch.parser(__doc__)
+    parser.add_argument("--layouts", nargs="+", default=["single", "sharded"])
+    options = parser.parse_args()
+    if options.action == "load":  # in one process, so that Paddle must join the shards
+        train(options, check_step)
+        return
     master, *endpoints = free_endpoints(options.ranks + 1)
 
     def work(rank, _):
@@ -135,11 +154,7 @@ def main():
             PADDLE_CURRENT_ENDPOINT=endpoints[rank],
         )
         dist.init_parallel_env()
-        run = Run(options.scale)
-        for step in range(1, max(STEPS) + 1):
-            run.train_step()
-            if step in STEPS:
-                (save_step if options.action == "save" else check_step)(run, options.folders, step)
+        run = train(options, save_step)
         if options.reference and rank == 0:
             write_reference(run, options.reference)
         dist.barrier()
