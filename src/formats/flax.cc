@@ -1,32 +1,19 @@
 #include "formats/flax.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
+#include "formats/element_type.h"
 #include "formats/msgpack.h"
 #include "formats/saturating.h"
 
 namespace ckptfs::formats {
 namespace {
 
-DType flax_dtype(std::string_view name) {
-  // In the order of DType.
-  constexpr std::array<std::string_view, kDTypeCount> kNames{
-      "",      "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int64",
-      "int32", "int16",   "int8",    "uint64",  "uint32",   "uint16",        "uint8",       "bool"};
-  const auto number = std::ranges::find(kNames, name) - kNames.begin();
-  return number == kDTypeCount ? DType::bytes : static_cast<DType>(number);
-}
-
-// Gives a tensor of a foreign type the shape of its `size` bytes.
-void count_in_bytes(Tensor& tensor, uint64_t size) {
-  const uint64_t elements = tensor.elements();
-  if (tensor.shape.empty() || elements == 0 || size % elements != 0) {
-    tensor.shape = {size};
-  } else {
-    tensor.shape.back() *= size / elements;
-  }
+// The file gives no width for a type that is not known, such as int4, but its size shows it.
+ElementType flax_type(std::string name, uint64_t elements, uint64_t size) {
+  if (auto known = element_type_named(name)) return *std::move(known);
+  return {DType::bytes, elements == 0 ? 1 : size / elements, std::move(name)};
 }
 
 class FlaxWalker {
@@ -106,11 +93,7 @@ class FlaxWalker {
     const uint64_t size = expect(Kind::binary);
     tensor.offset = fields_.offset();
     if (tensor.offset + size != end) reject();
-    tensor.dtype = flax_dtype(type);
-    if (tensor.dtype == DType::bytes) {
-      tensor.foreign_type = std::move(type);
-      count_in_bytes(tensor, size);
-    }
+    set_element_type(tensor, flax_type(std::move(type), tensor.elements(), size));
     if (tensor.span() != size) reject();
     saw_array_ = true;
     fields_.skip(size);

@@ -73,7 +73,7 @@ TEST(Flax, FindsArraysAndScalarsAmongOtherValues) {
                                                     {"opt_state.0.count", "i32"},
                                                     {"opt_state.0.rate", "f64"},
                                                     {"empty", "f16 0 3"},
-                                                    {"waves", "complex64 2 24"}};
+                                                    {"waves", "C64 2 24"}};
   ASSERT_EQ(types_and_shapes(layout), expected);
   expect_counting_floats(file, layout.tensors[0]);
   EXPECT_EQ(load<double>(&file[layout.tensors[3].offset]), 0.5);
@@ -96,6 +96,12 @@ TEST(Flax, FindsEachPieceOfAChunkedArray) {
                                                     {"params.bias", "bf16 27"}};
   ASSERT_EQ(types_and_shapes(layout), expected);
   expect_counting_floats(file, layout.tensors[1], 200);
+}
+
+TEST(Flax, KeepsTheNameOfATypeThatItDoesNotKnow) {
+  std::string entry = flax_entry();
+  entry.replace(entry.find("uint8"), 5, "uint4");
+  EXPECT_EQ(types_and_shapes(layout_of_text("\x81" + entry)).at("w"), "uint4 1");
 }
 
 TEST(Flax, FindsAnArrayThatStartsFarBeyondTheHead) {
