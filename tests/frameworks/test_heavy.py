@@ -1,8 +1,17 @@
 """The frameworks that are too large to install in CI. Collected only with --heavy."""
 
+import numpy as np
 import pytest
+from flax import serialization
 
-from evidence import digests, names_in, pack_and_compare
+from evidence import (
+    assert_deltas,
+    assert_follows,
+    digests,
+    names_in,
+    pack_and_compare,
+    tensors_found,
+)
 from sharded import check_deepspeed, check_paddle, run_trainer
 
 
@@ -29,3 +38,17 @@ def test_orbax_saves_rotates_and_restores(mount):
     assert digests(mount.path) == before != {}
     assert names_in(mount.path) == ["2", "3"]
     run_trainer("orbax", "load", mount.path)
+
+
+def test_flax_files_follow_each_other(mount, plain, monkeypatch):
+    monkeypatch.setattr(serialization, "MAX_CHUNK_SIZE", 200_000)
+    kernel = np.random.default_rng(0).normal(size=(301, 256)).astype(np.float32)
+    for name in ("checkpoint_1", "checkpoint_2"):
+        kernel[::7] *= 1.01
+        for folder in (plain, mount.path):
+            (folder / name).write_bytes(serialization.to_bytes({"kernel": kernel}))
+    pack_and_compare(mount, plain)
+
+    assert tensors_found(mount.path / "checkpoint_2") == {"kernel.chunks.0", "kernel.chunks.1"}
+    assert_follows(mount, "checkpoint_2", "checkpoint_1")
+    assert_deltas(mount, at_least=0.5)
