@@ -74,17 +74,18 @@ bool is_row_major(const Tensor& tensor) {
   return true;
 }
 
-void Findings::add(Tensor tensor) {
+bool Findings::add(Tensor tensor) {
   if (!has_sound_shape(tensor)) {
     note_problem(
         fmt::format("{} has over {} dimensions or {} elements, or strides that do not match",
                     quoted_name(tensor.name), kMaxRank, kMaxElements));
-    return;
+    return false;
   }
   if (is_row_major(tensor)) tensor.strides.clear();
-  if (!fits(tensor.name, tensor.offset, tensor.span())) return;
+  if (!fits(tensor.name, tensor.offset, tensor.span())) return false;
   charge(footprint_of(tensor));
   layout_.tensors.push_back(std::move(tensor));
+  return true;
 }
 
 void Findings::add(Region storage) {

@@ -24,7 +24,7 @@ class Findings {
 
   // What makes no sense or lies outside the file is left out and noted as a problem. Both throw
   // once the table takes more than kMaxTableBytes.
-  void add(Tensor tensor);
+  bool add(Tensor tensor);  // returns whether it was kept
   // Needed only for bytes that tensors view in part, or that no tensor describes. Any tensor that
   // touches no such region gets a region of its own.
   void add(Region storage);

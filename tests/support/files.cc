@@ -31,6 +31,10 @@ Bytes read_file(const std::string& path) {
   return bytes;
 }
 
+Bytes read_fixture(std::string_view name) {
+  return read_file(CKPTFS_FIXTURES "/" + std::string(name));
+}
+
 void write_file(const std::string& path, ByteView bytes) {
   std::filesystem::create_directories(std::filesystem::path(path).parent_path());
   Os::real().open(path, Os::Open::replace)->write(0, bytes);

@@ -23,6 +23,8 @@ class TempDir {
 };
 
 Bytes read_file(const std::string& path);
+// `name` is a path below tests/fixtures.
+Bytes read_fixture(std::string_view name);
 // Makes missing folders.
 void write_file(const std::string& path, ByteView bytes);
 Bytes random_bytes(size_t size, uint64_t seed);

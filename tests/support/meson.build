@@ -1,6 +1,7 @@
 support_lib = static_library('support',
   'checkpoints.cc',
   'files.cc',
+  cpp_args: '-DCKPTFS_FIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
   include_directories: tests_include, dependencies: [base, formats])
 support = declare_dependency(
   link_with: support_lib, include_directories: tests_include, dependencies: [base, formats, gtest])

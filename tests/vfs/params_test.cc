@@ -214,5 +214,20 @@ TEST(ParameterNames, LongNamesFitAndStayApart) {
   }
 }
 
+TEST_F(Params, TakesDcpNamesFromTheMetadataOnceItIsWhole) {
+  const std::string folder = "tag/.params/__0_0.distcp";
+  store_.write("tag/__0_0.distcp", test::read_fixture("dcp/step-3/__0_0.distcp"));
+  const NameList positions = list(folder);
+  const Bytes last = read(folder + "/item-19.npy");
+  const Bytes metadata = test::read_fixture("dcp/step-3/.metadata");
+  store_.write("tag/.metadata", ByteView(metadata).first(100));
+  EXPECT_EQ(list(folder), positions);
+  store_.write("tag/.metadata", metadata);
+  EXPECT_EQ(read(folder + "/columns.npy"), last);
+  pack_and_reopen();
+  EXPECT_EQ(read(folder + "/columns.npy"), last);
+  for (const std::string& name : list(folder)) EXPECT_FALSE(name.starts_with("item-")) << name;
+}
+
 }  // namespace
 }  // namespace ckptfs

@@ -168,9 +168,7 @@ class TensorFinder {
     if (type.coded_as == DType::bytes && (search_.is_big_endian || place.size >= kLargeData)) {
       note(tensor, fmt::format("is of type {}, which is kept as bytes", quoted_name(type.foreign)));
     }
-    const bool is_first = place.size != 0 && claim(walk, tensor, type, place);
-    findings_.add(std::move(tensor));
-    return is_first;
+    return findings_.add(tensor) && place.size != 0 && claim(walk, tensor, type, place);
   }
 
   // A region is described by the first tensor that covers it, or else by the first in it.

@@ -1,4 +1,5 @@
 virtual_sources = files(
+  'dcp_names.cc',
   'hidden_directories.cc',
   'parameter_file.cc',
   'parameter_names.cc',

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "vfs/tree.h"
+#include "vfs/virtual/dcp_names.h"
 #include "vfs/virtual/parameter_file.h"
 #include "vfs/virtual/parameter_names.h"
 #include "vfs/virtual/recent_values.h"
@@ -29,11 +30,12 @@ TensorSource tensor_source_of(Tree& tree, Ino file) {
 // The parameter files of one stored file.
 class TensorFolder final : public VirtualNode {
  public:
-  explicit TensorFolder(TensorSource source) : source_(std::move(source)) {}
+  TensorFolder(TensorSource source, uint64_t names_identity)
+      : source_(std::move(source)), version_(source_.identity ^ names_identity) {}
 
   bool is_directory() const override { return true; }
   Ino source() const override { return source_.ino; }
-  uint64_t version() const override { return source_.identity; }
+  uint64_t version() const override { return version_; }
 
   std::vector<Child> list() const override {
     const auto names = names_in(source_.layout);
@@ -55,6 +57,7 @@ class TensorFolder final : public VirtualNode {
 
  private:
   const TensorSource source_;
+  const uint64_t version_;
 };
 
 // A stored folder as it is now.
@@ -77,21 +80,25 @@ class MirrorFolder final : public VirtualNode {
   std::shared_ptr<const VirtualNode> child(std::string_view name) const override {
     if (is_hidden_name(name)) return nullptr;
     const std::optional<Inode> inode = tree_.lookup(directory_, name);
-    return inode ? mirror_of(inode->ino, inode->mode) : nullptr;
+    if (!inode) return nullptr;
+    if (S_ISDIR(inode->mode)) return open_params_directory(tree_, inode->ino);
+    std::optional<TensorSource> source = tensors_of(inode->ino, inode->mode);
+    if (!source) return nullptr;
+    const uint64_t names_identity = add_dcp_names(tree_, directory_, name, *source);
+    return std::make_shared<TensorFolder>(std::move(*source), names_identity);
   }
 
  private:
-  std::shared_ptr<const VirtualNode> mirror_of(Ino ino, uint32_t mode) const {
-    if (S_ISDIR(mode)) return open_params_directory(tree_, ino);
-    if (!S_ISREG(mode)) return nullptr;
+  std::optional<TensorSource> tensors_of(Ino ino, uint32_t mode) const {
+    if (!S_ISREG(mode)) return std::nullopt;
     TensorSource source = tensor_source_of(tree_, ino);
-    if (source.layout->tensors.empty()) return nullptr;
-    return std::make_shared<TensorFolder>(std::move(source));
+    if (source.layout->tensors.empty()) return std::nullopt;
+    return source;
   }
 
   bool is_listed(const DirectoryEntry& entry) const {
     try {
-      return mirror_of(entry.ino, entry.mode) != nullptr;
+      return S_ISDIR(entry.mode) || tensors_of(entry.ino, entry.mode).has_value();
     } catch (const Error& error) {
       // A file that cannot be read must not hide its neighbours. Opening it reports the error.
       return error.code() != ENOENT;
