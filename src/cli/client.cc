@@ -1,5 +1,6 @@
 #include "cli/client.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <thread>
@@ -66,13 +67,26 @@ Exit run_as_guest(const Greeted& owner, const Command& command, const Arguments&
   fail(ECONNRESET, "the store was closed before {} finished; run it again", command.name);
 }
 
+// Root could write to another user's store, but would leave files there that its owner cannot read.
+bool may_change(const std::string& store) {
+  struct stat marker {};
+  if (stat((store + "/format").c_str(), &marker) == 0 && marker.st_uid != geteuid()) return false;
+  return access(store.c_str(), W_OK) == 0 || errno == ENOENT;
+}
+
 // Null while another process owns the store.
-std::unique_ptr<Owner> try_to_own(const std::string& store, const Command& command) {
-  const bool read_only = access(store.c_str(), W_OK) != 0 && errno != ENOENT;
+std::unique_ptr<Owner> try_to_own(const std::string& store, const Command& command,
+                                  const Arguments& arguments, Output& output) {
+  const bool read_only = !may_change(store);
   try {
-    return std::make_unique<Owner>(
+    if (command.before_opening != nullptr && !read_only) {
+      command.before_opening(store, arguments, output);
+    }
+    auto owner = std::make_unique<Owner>(
         store,
         StoreOptions{.create = command.creates_store, .read_only = read_only, .background = false});
+    if (read_only) output.note("this user may not change the store, so it is open read-only");
+    return owner;
   } catch (const Error& error) {
     if (error.code() != EBUSY) throw;
     return nullptr;
@@ -110,7 +124,7 @@ Exit run_on_store(const std::string& store, const Command& command, const Argume
     if (const auto other = greet_owner(store)) {
       return run_as_guest(*other, command, arguments, output);
     }
-    if (const auto owner = try_to_own(store, command)) {
+    if (const auto owner = try_to_own(store, command, arguments, output)) {
       return run_as_owner(*owner, command, arguments, output);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));

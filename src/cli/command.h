@@ -64,6 +64,9 @@ struct Command {
   // Runs in the process that the user started.
   Exit (*run_here)(const Arguments& arguments, Output& output) = nullptr;
   bool creates_store = false;
+  // Runs first when the store has no owner yet. Throws EBUSY if it turns out to have one.
+  void (*before_opening)(const std::string& store, const Arguments& arguments,
+                         Output& output) = nullptr;
 
   // The values given for its parameters of one kind.
   std::vector<std::string> values_of(Kind kind, const Arguments& arguments) const;

@@ -6,6 +6,10 @@ commands = [
   'status',
   'import',
   'export',
+  'history',
+  'restore',
+  'verify',
+  'gc',
 ]
 
 cli_sources = [

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <ctime>
 #include <optional>
 
 #include "base/error.h"
@@ -103,6 +104,18 @@ Time parse_duration(std::string_view text) {
   } while (!rest.empty());
   if (total > kLargestQuantity) fail(EINVAL, "'{}' is too long", text);
   return std::llround(total);
+}
+
+std::string format_time(Time time) {
+  const time_t seconds = time / kSecond;
+  std::tm local{};
+  localtime_r(&seconds, &local);
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%F %T", &local)};
+}
+
+double seconds_of(Time time) {
+  return static_cast<double>(time) / kSecond;
 }
 
 std::string counted(uint64_t count, std::string_view noun) {

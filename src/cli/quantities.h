@@ -17,6 +17,11 @@ uint64_t parse_size(std::string_view text);
 // "0", "90s", "10 min", "1h30m", "2 days". Only 0 needs no unit.
 Time parse_duration(std::string_view text);
 
+// "2026-03-01 14:05:09", in the local time zone
+std::string format_time(Time time);
+// Since 1970, for JSON.
+double seconds_of(Time time);
+
 // "1 file", "2 files"
 std::string counted(uint64_t count, std::string_view noun);
 

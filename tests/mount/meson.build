@@ -3,6 +3,7 @@ mount_test = executable('mount_test',
   'files_test.cc',
   'lifecycle_test.cc',
   'model_test.cc',
+  'recovery_commands_test.cc',
   'typed_text_test.cc',
   'users_test.cc',
   dependencies: [cli, mount_support])

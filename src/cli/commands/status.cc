@@ -24,6 +24,11 @@ Json status_as_json(const Status& status) {
                        {"stored_bytes", status.stored_bytes},
                        {"pending_bytes", status.pending_bytes},
                        {"pending_files", status.pending_files},
+                       {"trash_bytes", status.trash_bytes},
+                       {"trash_files", status.trash_files},
+                       {"version_bytes", status.version_bytes},
+                       {"version_files", status.version_files},
+                       {"throttling", status.throttling},
                        {"ratio", ratio_of(status)},
                        {"blocks_decoded", status.blocks_decoded},
                        {"uncoded", Json::array(uncoded)},
@@ -37,7 +42,17 @@ void print_status(const Status& status, const Arguments& arguments, Output& outp
   output.line(fmt::format("Pending  {:>10}  in {} not yet packed",
                           format_size(status.pending_bytes),
                           counted(status.pending_files, "file")));
+  if (status.trash_files > 0) {
+    output.line(fmt::format("Trash    {:>10}  for {}", format_size(status.trash_bytes),
+                            counted(status.trash_files, "deleted file")));
+  }
+  if (status.version_files > 0) {
+    output.line(fmt::format("Versions {:>10}  for {}", format_size(status.version_bytes),
+                            counted(status.version_files, "overwritten file")));
+  }
   output.line(fmt::format("Ratio    {:>9.2f}x", ratio_of(status)));
+  if (status.throttling)
+    output.line("Writers are being slowed: the disk is short of room until packing catches up.");
   if (!status.uncoded.empty()) output.line("Stored without tensor coding:");
   for (const UncodedFile& file : status.uncoded) {
     output.line(fmt::format("  {} ({}): {}", arguments.shown(file.path), format_size(file.size),

@@ -27,6 +27,11 @@ void note_deleted(Db& db, std::string_view path, Ino ino, Time now) {
   db.run("INSERT INTO history VALUES (NULL, ?, ?, ?3, 1, ?3)", {path, ino, now});
 }
 
+void note_restored(Db& db, std::string_view path, uint64_t id) {
+  db.run("DELETE FROM history WHERE id = ?", {id});
+  db.run("UPDATE history SET trashed = 0 WHERE path = ? AND NOT deleted", {path});
+}
+
 void note_renamed(Db& db, std::string_view from, std::string_view to, bool is_directory) {
   for (const Entry& entry : is_directory ? below(db, from) : at(db, from)) {
     if (!is_directory && entry.trashed != 0) continue;

@@ -21,6 +21,8 @@ struct Entry {
 void note_overwritten(Db& db, std::string_view path, Ino ino, Time now);
 // The path's older versions go to the trash with it.
 void note_deleted(Db& db, std::string_view path, Ino ino, Time now);
+// Row `id` is back at its path, so the path's older versions leave the trash.
+void note_restored(Db& db, std::string_view path, uint64_t id);
 // A file's versions follow it to its new name, and a folder takes along all history below it.
 void note_renamed(Db& db, std::string_view from, std::string_view to, bool is_directory);
 

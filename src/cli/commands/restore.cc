@@ -1,0 +1,48 @@
+#include "ops/restore.h"
+
+#include <fmt/core.h>
+
+#include "cli/command.h"
+#include "cli/quantities.h"
+
+namespace ckptfs::cli {
+namespace {
+
+Exit run_restore(Tree& tree, const Arguments& arguments, Output& output) {
+  ops::RestoreOptions options{.to = arguments.find("--to")};
+  if (const auto number = arguments.find("--version")) options.version = parse_count(*number);
+  std::vector<Json> listed;
+  for (const ops::OldVersion& version : ops::restore(tree, arguments.value("PATH"), options)) {
+    const bool is_complete = version.flaw == Flaw::none;
+    listed.push_back(Json::object(
+        {{"path", version.path}, {"version", version.number}, {"complete", is_complete}}));
+    if (arguments.has("--json")) continue;
+    output.line(fmt::format("Restored {} as of {}{}", arguments.shown(version.path),
+                            format_time(version.inode.mtime), is_complete ? "" : " (incomplete)"));
+  }
+  if (arguments.has("--json")) output.json(Json::object({{"restored", Json::array(listed)}}));
+  return Exit::done;
+}
+
+}  // namespace
+
+Command restore_command() {
+  return {
+      .name = "restore",
+      .summary = "Bring back an overwritten or deleted file or tag",
+      .details =
+          "A file gets its newest complete old version, and what it replaces is kept as a "
+          "version.\n"
+          "A deleted folder comes back with all that was deleted with it. A folder that still\n"
+          "exists gets back its missing and incomplete files or, if there are none, the previous\n"
+          "version of each file that was overwritten.",
+      .examples = {"ckptfs restore ckpt/step-100",
+                   "ckptfs restore ckpt/last.ckpt --version 1 --to ckpt/older.ckpt"},
+      .parameters = {{"PATH", Kind::changed_tree_path, "Where it used to be"},
+                     {"--version", Kind::count, "As numbered by `ckptfs history`", "N"},
+                     {"--to", Kind::changed_tree_path, "Restore to this new path instead", "PATH"},
+                     kJsonFlag},
+      .run_on_tree = run_restore};
+}
+
+}  // namespace ckptfs::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "store/contents/content.h"
+#include "vfs/tree.h"
+
+namespace ckptfs::ops {
+
+// Something that used to be at a path.
+struct OldVersion {
+  std::string path;
+  uint32_t number = 0;  // among the path's versions, from 1 for the oldest
+  uint64_t row = 0;     // in the history table
+  Inode inode;
+  Time retired = 0;
+  bool deleted = false;  // rather than overwritten
+  Time expires = 0;      // 0: not by time
+  Flaw flaw = Flaw::none;
+};
+
+// The old versions of `path` and of all below it, by path and then oldest first.
+std::vector<OldVersion> old_versions(Tree& tree, const std::string& path);
+
+struct RestoreOptions {
+  std::optional<uint32_t> version;
+  std::optional<std::string> to;
+};
+
+// Brings back a file or folder, all at once and without copying data. A file that is replaced
+// becomes a version in turn. Returns what was restored, with the paths that it has now.
+std::vector<OldVersion> restore(Tree& tree, const std::string& path, const RestoreOptions& options);
+
+}  // namespace ckptfs::ops
