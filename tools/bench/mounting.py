@@ -3,13 +3,15 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import measuring
 
 BINARY = Path(__file__).resolve().parents[2] / "build/ckptfs"
 START_SECONDS = 30
@@ -51,6 +53,17 @@ class Mount:
         self._unmount()
         self._start()
 
+    def remount_cold(self) -> None:
+        """Also drops the store from the page cache."""
+        with self.unmounted():
+            measuring.evict(self.store)
+
+    @contextlib.contextmanager
+    def unmounted(self) -> Iterator[None]:
+        self._unmount()
+        yield
+        self._start()
+
     def run(self, *arguments: str | Path) -> str:
         """The output of a ckptfs command, which must succeed."""
         return subprocess.check_output([BINARY, *arguments], text=True, timeout=self._limit_seconds)
@@ -64,8 +77,7 @@ class Mount:
 
     def peak_memory_bytes(self) -> int:
         """The daemon's largest resident size since it started."""
-        report = Path(f"/proc/{self._daemon_pid}/status").read_text(encoding="utf-8")
-        return int(re.findall(r"VmHWM:\s*(\d+) kB", report)[0]) * 1024
+        return measuring.peak_memory_bytes(self._daemon_pid)
 
     def _start(self) -> None:
         watchdog = ["timeout", "--verbose", "--signal=KILL", str(self._limit_seconds)]

@@ -22,6 +22,11 @@ TOP_K_DENSITY = 0.001
 LORA_RANK = 8
 EMBEDDING_WIDTH = 64
 EMBEDDING_BATCH = 2048
+REAL_PAIR = "distilbert-sst2"
+REAL_PAIR_MODELS = (
+    "distilbert/distilbert-base-uncased",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,6 +189,25 @@ def make(names: list[str], recipe: Recipe, work: Path) -> dict[str, Path]:
         for name in wanted:
             drafts[name].rename(folders[name])
     return folders
+
+
+def real_pair(work: Path) -> Path:
+    """A published model and a published fine-tune of it, as a series of two."""
+    folder = work / REAL_PAIR
+    if not folder.exists():
+        from huggingface_hub import hf_hub_download
+
+        draft = folder.with_suffix(".partial")
+        for step, model in enumerate(REAL_PAIR_MODELS):
+            path = draft / f"step-{step}/model.safetensors"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(hf_hub_download(model, path.name), path)
+        draft.rename(folder)
+    return folder
+
+
+def folder_of(name: str, recipe: Recipe, work: Path) -> Path:
+    return real_pair(work) if name == REAL_PAIR else make([name], recipe, work)[name]
 
 
 def tags(series_folder: Path) -> list[Path]:

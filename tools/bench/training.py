@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
-from transformers import AutoModel, AutoTokenizer
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MASK_EVERY = 6
@@ -25,6 +24,8 @@ class LanguageTask:
     """Encoders predict masked tokens and decoders the next one, through the tied embedding."""
 
     def __init__(self, model: str = DEFAULT_MODEL, batch: int = 2, length: int = 32) -> None:
+        from transformers import AutoModel, AutoTokenizer  # takes seconds, and is seldom needed
+
         torch.manual_seed(0)
         self.model = AutoModel.from_pretrained(model, dtype=torch.float32).train()
         tokenizer = AutoTokenizer.from_pretrained(model)
