@@ -6,6 +6,7 @@ commands = [
   'status',
   'import',
   'export',
+  'latest',
   'history',
   'restore',
   'verify',

@@ -4,16 +4,28 @@
 #include <string>
 #include <vector>
 
+#include "base/range_set.h"
 #include "vfs/tree.h"
 
 // Copies between a tree and the machine's own folders. Both directions keep permissions, times,
 // symbolic links and hard links, follow no link below the top, and on failure leave no part behind.
 namespace ckptfs::ops {
 
+inline constexpr std::string_view kDamagedSuffix = ".damaged";
+
+// A file that could not be read whole. Its paths are on the machine, not in the tree.
+struct Loss {
+  std::string path;      // where it would have gone
+  std::string saved_as;  // with zeros in place of what was lost
+  std::vector<Range> ranges;
+  std::vector<std::string> tensors;
+};
+
 struct CopyReport {
   uint64_t files = 0;
   uint64_t bytes = 0;
   std::vector<std::string> warnings;
+  std::vector<Loss> losses;  // only from a salvage
 };
 
 struct ImportOptions {
@@ -31,5 +43,10 @@ CopyReport import_path(Tree& tree, const std::string& source, const std::string&
 // Copies a tag or file, durably, to a new path or into an empty folder.
 CopyReport export_path(Tree& tree, const std::string& tag, const std::string& destination,
                        const Progress& progress = {});
+
+// The same, except that damage is reported instead of ending the export. A damaged file gets a
+// name that ends in kDamagedSuffix.
+CopyReport salvage_path(Tree& tree, const std::string& tag, const std::string& destination,
+                        const Progress& progress = {});
 
 }  // namespace ckptfs::ops

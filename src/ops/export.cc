@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <climits>
 #include <cstdio>
 #include <filesystem>
 #include <map>
@@ -11,6 +12,7 @@
 #include "base/text.h"
 #include "base/timespec.h"
 #include "ops/copy.h"
+#include "ops/salvage.h"
 #include "ops/tree_paths.h"
 
 namespace ckptfs::ops {
@@ -20,12 +22,19 @@ namespace fs = std::filesystem;
 
 constexpr uint64_t kExportReadBytes = 4 * kMiB;
 
+struct ExportJob {
+  Tree& tree;
+  const Progress& progress;
+  bool salvages;
+};
+
 // A name in an open folder. Every step goes through one and creates it exclusively, so no link,
 // whether exported or planted, can lead a write elsewhere.
 struct Place {
   int directory;
   std::string name;
-  std::string path;  // from the scratch folder
+  std::string path;       // from the scratch folder
+  Ino source_folder = 0;  // that its neighbours come from; 0 if it has none
 };
 
 [[noreturn]] void fail_to_clobber(const std::string& path) {
@@ -59,19 +68,24 @@ class Scratch {
 
 class Exporter {
  public:
-  Exporter(Tree& tree, const Inode& top, const Scratch& scratch, const Progress& progress)
-      : tree_(tree), progress_(progress), scratch_(open_folder(AT_FDCWD, scratch.path())) {
+  Exporter(const ExportJob& job, const Inode& top, const Scratch& scratch)
+      : tree_(job.tree),
+        progress_(job.progress),
+        salvages_(job.salvages),
+        scratch_(open_folder(AT_FDCWD, scratch.path())) {
     if (!S_ISDIR(top.mode)) {
       total_bytes_ = top.size;
       return;
     }
-    walk_below(tree, top.ino, [&](Ino /*directory*/, const std::string&, const Inode& inode) {
+    walk_below(tree_, top.ino, [&](Ino /*directory*/, const std::string&, const Inode& inode) {
       if (S_ISREG(inode.mode)) total_bytes_ += inode.size;
     });
   }
 
-  void copy_in(const Inode& inode, const std::string& name) {
+  // Returns the name that the copy got.
+  std::string copy_in(const Inode& inode, const std::string& name) {
     copy(inode, {scratch_.get(), name, name});
+    return S_ISREG(inode.mode) && !report_.losses.empty() ? report_.losses[0].saved_as : name;
   }
 
   void copy_contents_in(const Inode& folder) { copy_contents(folder, scratch_.get(), ""); }
@@ -86,7 +100,15 @@ class Exporter {
     }
   }
 
-  const CopyReport& report() const { return report_; }
+  // `folder` is where the scratch folder's contents have gone.
+  CopyReport report(const fs::path& folder) const {
+    CopyReport report = report_;
+    for (Loss& loss : report.losses) {
+      loss.path = folder / loss.path;
+      loss.saved_as = folder / loss.saved_as;
+    }
+    return report;
+  }
 
  private:
   static void check(ssize_t result, const std::string& path) {
@@ -95,6 +117,7 @@ class Exporter {
 
   void copy(const Inode& inode, const Place& to) {
     const char* name = to.name.c_str();
+    std::optional<Loss> loss;
     if (const auto first = hard_links_.find(inode.ino); first != hard_links_.end()) {
       check(linkat(scratch_.get(), first->second.c_str(), to.directory, name, 0), to.path);
       if (S_ISREG(inode.mode)) total_bytes_ -= inode.size;
@@ -103,7 +126,7 @@ class Exporter {
     if (S_ISDIR(inode.mode)) {
       copy_folder(inode, to);
     } else if (S_ISREG(inode.mode)) {
-      copy_file(inode, to);
+      loss = copy_file(inode, to);
     } else if (S_ISLNK(inode.mode)) {
       check(symlinkat(inode.target.c_str(), to.directory, name), to.path);
     } else if (S_ISFIFO(inode.mode)) {
@@ -112,9 +135,28 @@ class Exporter {
       report_.warnings.push_back(fmt::format("left out {}, a device or socket", to.path));
       return;
     }
-    if (!S_ISDIR(inode.mode) && inode.links > 1) hard_links_.emplace(inode.ino, to.path);
+    if (!S_ISDIR(inode.mode) && inode.links > 1 && !loss) hard_links_.emplace(inode.ino, to.path);
     const std::array times{timespec_of(inode.atime), timespec_of(inode.mtime)};
     check(utimensat(to.directory, name, times.data(), AT_SYMLINK_NOFOLLOW), to.path);
+    if (loss) mark_damaged(to, std::move(*loss));
+  }
+
+  void mark_damaged(const Place& file, Loss loss) {
+    const std::string name = free_damaged_name(file);
+    check(renameat(file.directory, file.name.c_str(), file.directory, name.c_str()), file.path);
+    loss.path = file.path;
+    loss.saved_as = fs::path(file.path).replace_filename(name);
+    report_.losses.push_back(std::move(loss));
+  }
+
+  std::string free_damaged_name(const Place& file) const {
+    for (unsigned attempt = 0;; ++attempt) {
+      std::string ending(kDamagedSuffix);
+      if (attempt > 0) ending = fmt::format(".{}{}", attempt, kDamagedSuffix);
+      std::string name = file.name.substr(0, NAME_MAX - ending.size()) + ending;
+      const bool is_to_come = file.source_folder != 0 && tree_.lookup(file.source_folder, name);
+      if (!is_to_come && faccessat(file.directory, name.c_str(), F_OK, 0) != 0) return name;
+    }
   }
 
   void copy_folder(const Inode& inode, const Place& to) {
@@ -133,18 +175,19 @@ class Exporter {
       }
       const auto child = tree_.lookup(folder.ino, name);
       if (!child) fail(ENOENT, "{} was removed during the export", join_path(path, name));
-      copy(*child, {to, name, join_path(path, name)});
+      copy(*child, {to, name, join_path(path, name), folder.ino});
     }
   }
 
-  void copy_file(const Inode& inode, const Place& to) {
+  std::optional<Loss> copy_file(const Inode& inode, const Place& to) {
     const auto from = tree_.open(inode.ino, O_RDONLY);
+    RangeSet lost;
     const Descriptor file(
         openat(to.directory, to.name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR));
     check(file.get(), to.path);
     for (uint64_t offset = 0, before = 1; offset != before;) {
       before = offset;
-      for (const Slice& slice : read(*from, offset, to.path)) {
+      for (const Slice& slice : read(*from, inode.ino, offset, to.path, lost)) {
         write_all(file.get(), slice.bytes, to.path);
         offset += slice.bytes.size();
       }
@@ -155,14 +198,22 @@ class Exporter {
     check(fchmod(file.get(), inode.mode & ACCESSPERMS), to.path);
     check(fsync(file.get()), to.path);
     ++report_.files;
+    if (lost.total() == 0) return std::nullopt;
+    return Loss{.ranges = lost.all(), .tensors = tensors_within(*tree_.view(inode.ino), lost)};
   }
 
-  static Slices read(Handle& file, uint64_t offset, const std::string& path) {
+  Slices read(Handle& file, Ino ino, uint64_t offset, const std::string& path, RangeSet& lost) {
     try {
       return file.read(offset, kExportReadBytes);
     } catch (const Error& error) {
-      fail(error.code(), "cannot read {}: {}", path, error.what());
+      if (!error.is_unreadable()) fail(error.code(), "cannot read {}: {}", path, error.what());
+      if (!salvages_) {
+        fail(error.code(),
+             "cannot export {}: the store is damaged ({}); --salvage saves what is intact", path,
+             error.what());
+      }
     }
+    return read_around_damage(*tree_.view(ino), {offset, offset + kExportReadBytes}, lost);
   }
 
   static void write_all(int fd, ByteView bytes, const std::string& path) {
@@ -176,6 +227,7 @@ class Exporter {
 
   Tree& tree_;
   const Progress& progress_;
+  const bool salvages_;
   const Descriptor scratch_;
   uint64_t total_bytes_ = 0;
   std::map<Ino, std::string> hard_links_;
@@ -192,50 +244,58 @@ void move_to_new_name(const std::string& from, const std::string& to) {
 }
 
 // The folder itself stays, since it may be a mount point or someone's working directory.
-CopyReport export_into_folder(Tree& tree, const Inode& top, const fs::path& folder,
-                              const Progress& progress) {
+CopyReport export_into_folder(const ExportJob& job, const Inode& top, const fs::path& folder) {
   const Scratch scratch(folder);
-  Exporter exporter(tree, top, scratch, progress);
+  Exporter exporter(job, top, scratch);
   exporter.copy_contents_in(top);
   for (const std::string& name : Os::real().list(scratch.path())) {
     move_to_new_name(join_path(scratch.path(), name), folder / name);
   }
   exporter.set_folder_modes("", folder);
   Os::real().sync_directory(folder);
-  return exporter.report();
+  return exporter.report(folder);
 }
 
-CopyReport export_to_new_path(Tree& tree, const Inode& top, const fs::path& path,
-                              const Progress& progress) {
+CopyReport export_to_new_path(const ExportJob& job, const Inode& top, const fs::path& path) {
   std::error_code ignored;  // the scratch folder reports it
   fs::create_directories(path.parent_path(), ignored);
   const Scratch scratch(path.parent_path());
-  Exporter exporter(tree, top, scratch, progress);
-  exporter.copy_in(top, path.filename());
-  move_to_new_name(scratch.path() / path.filename(), path);
+  Exporter exporter(job, top, scratch);
+  const std::string name = exporter.copy_in(top, path.filename());
+  move_to_new_name(join_path(scratch.path(), name), path.parent_path() / name);
   if (S_ISDIR(top.mode)) exporter.set_folder_modes(path.filename(), path);
   Os::real().sync_directory(path.parent_path());
-  return exporter.report();
+  return exporter.report(path.parent_path());
+}
+
+CopyReport run_export(const ExportJob& job, const std::string& tag,
+                      const std::string& destination) {
+  const Inode top = find_path(job.tree, tag);
+  fs::path path = fs::absolute(destination);
+  if (!path.has_filename()) path = path.parent_path();
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(path, ignored);
+  if (!fs::exists(status)) return export_to_new_path(job, top, path);
+  if (!fs::is_directory(status)) fail_to_clobber(path);
+  if (!S_ISDIR(top.mode)) {
+    path /= split(tag, '/').back();
+    if (fs::exists(fs::symlink_status(path, ignored))) fail_to_clobber(path);
+    return export_to_new_path(job, top, path);
+  }
+  if (!fs::is_empty(path)) fail_to_clobber(path);
+  return export_into_folder(job, top, path);
 }
 
 }  // namespace
 
 CopyReport export_path(Tree& tree, const std::string& tag, const std::string& destination,
                        const Progress& progress) {
-  const Inode top = find_path(tree, tag);
-  fs::path path = fs::absolute(destination);
-  if (!path.has_filename()) path = path.parent_path();
-  std::error_code ignored;
-  const fs::file_status status = fs::symlink_status(path, ignored);
-  if (!fs::exists(status)) return export_to_new_path(tree, top, path, progress);
-  if (!fs::is_directory(status)) fail_to_clobber(path);
-  if (!S_ISDIR(top.mode)) {
-    path /= split(tag, '/').back();
-    if (fs::exists(fs::symlink_status(path, ignored))) fail_to_clobber(path);
-    return export_to_new_path(tree, top, path, progress);
-  }
-  if (!fs::is_empty(path)) fail_to_clobber(path);
-  return export_into_folder(tree, top, path, progress);
+  return run_export({.tree = tree, .progress = progress, .salvages = false}, tag, destination);
+}
+
+CopyReport salvage_path(Tree& tree, const std::string& tag, const std::string& destination,
+                        const Progress& progress) {
+  return run_export({.tree = tree, .progress = progress, .salvages = true}, tag, destination);
 }
 
 }  // namespace ckptfs::ops

@@ -5,26 +5,30 @@ namespace {
 
 Exit run_export(Tree& tree, const Arguments& arguments, Output& output) {
   const std::string& folder = arguments.value("FOLDER");
+  const auto copy = arguments.has("--salvage") ? ops::salvage_path : ops::export_path;
   const ops::CopyReport report =
-      ops::export_path(tree, arguments.value("TAG"), folder, output.progress_as("Exporting"));
+      copy(tree, arguments.value("TAG"), folder, output.progress_as("Exporting"));
   print_copy_report(report, "Exported", folder, arguments, output);
-  return Exit::done;
+  return report.losses.empty() ? Exit::done : Exit::failed;
 }
 
 }  // namespace
 
 Command export_command() {
-  return {.name = "export",
-          .summary = "Copy a tag out of a store, as plain files",
-          .details =
-              "Modes, times and links are kept. Nothing is overwritten, and nothing is written\n"
-              "through a link. A failed export leaves no files behind.",
-          .examples = {"ckptfs export ckpt/step-200 release",
-                       "ckptfs export step-200 release --store store"},
-          .parameters = {{"TAG", Kind::tree_path, "A tag, a folder of tags, or one file"},
-                         {"FOLDER", Kind::output_path, "A new path or an empty folder"},
-                         kJsonFlag},
-          .run_on_tree = run_export};
+  return {
+      .name = "export",
+      .summary = "Copy a tag out of a store, as plain files",
+      .details =
+          "Modes, times and links are kept. Nothing is overwritten, and nothing is written\n"
+          "through a link. A failed export leaves no files behind. With --salvage, a damaged\n"
+          "file is saved as NAME.damaged, with zeros for what is lost, and the exit status is 1.",
+      .examples = {"ckptfs export ckpt/step-200 release",
+                   "ckptfs export step-200 release --store store"},
+      .parameters = {{"TAG", Kind::tree_path, "A tag, a folder of tags, or one file"},
+                     {"FOLDER", Kind::output_path, "A new path or an empty folder"},
+                     {"--salvage", Kind::flag, "Go on past damage, and list what is lost"},
+                     kJsonFlag},
+      .run_on_tree = run_export};
 }
 
 }  // namespace ckptfs::cli

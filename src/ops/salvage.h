@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/range_set.h"
+#include "store/file_view.h"
+
+namespace ckptfs::ops {
+
+// Reads `range` piece by piece. What cannot be read is added to `lost` and comes back as zeros.
+Slices read_around_damage(const FileView& file, Range range, RangeSet& lost);
+
+// The tensors with bytes in `lost`; none if the table of tensors is lost too.
+std::vector<std::string> tensors_within(const FileView& file, const RangeSet& lost);
+
+}  // namespace ckptfs::ops
