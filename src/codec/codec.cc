@@ -12,8 +12,9 @@
 namespace ckptfs::codec {
 namespace {
 
-constexpr std::array<std::string_view, 7> kCodingNames = {
-    "raw", "lz4", "dense", "sparse_delta", "dense_delta", "patch", "retyped_delta"};
+constexpr std::array<std::string_view, 10> kCodingNames = {
+    "raw",   "lz4",           "dense", "sparse_delta", "dense_delta",
+    "patch", "retyped_delta", "cast",  "low_rank",     "scaled"};
 
 // A delta ties a block to its base, so it must be clearly smaller than the block alone.
 constexpr double kMostDeltaShare = 0.97;
@@ -73,8 +74,10 @@ void read_structured(Coding coding, const Element& element, WireReader& in, Muta
     apply_patch(in, block);
   } else if (coding == Coding::retyped_delta) {
     apply_retyped_delta(in, block);
-  } else {
+  } else if (coding == Coding::sparse_delta || coding == Coding::dense_delta) {
     apply_delta(coding, element, in, block);
+  } else {
+    fail_damaged("a {} block cannot be decoded in place", name_of(coding));
   }
 }
 
@@ -135,7 +138,7 @@ size_t estimate_delta(const BlockShape& shape, ByteView block, ByteView base) {
   return static_cast<size_t>(std::ceil(bytes));
 }
 
-void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block) {
+void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block, ByteView /*extra*/) {
   if (!is_block_size(dtype, block.size())) {
     fail_damaged("{} bytes make no block of {} values", block.size(), name_of(dtype));
   }

@@ -22,6 +22,9 @@ enum class Coding : uint8_t {
   dense_delta = 4,
   patch = 5,          // a delta for DType::bytes whose content has moved
   retyped_delta = 6,  // a delta for DType::bytes that turn out to be numbers
+  cast = 7,           // 16-bit values rounded from f32 blocks; see cast.h
+  low_rank = 8,       // a delta that is a product of thin factors
+  scaled = 9,         // a delta that scales rows or columns
 };
 
 std::string_view name_of(Coding coding);
@@ -58,6 +61,7 @@ size_t estimate_delta(const BlockShape& shape, ByteView block, ByteView base);
 
 // Decodes into `block`, which for a delta holds the base on entry, so that a chain is applied in
 // place. A malformed payload gives a damage error or wrong values, never an access out of bounds.
-void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block);
+// `extra` is the second block that some codings need. A cast is decoded by decode_cast() instead.
+void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block, ByteView extra = {});
 
 }  // namespace ckptfs::codec

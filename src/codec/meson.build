@@ -8,7 +8,7 @@ codec_kernels_lib = static_library('codec_kernels', 'kernels.cc',
   dependencies: [base, highway])
 
 codec_lib = static_library('codec',
-  'ans.cc', 'binades.cc', 'codec.cc', 'delta.cc', 'dense.cc', 'draft.cc', 'element.cc',
+  'ans.cc', 'binades.cc', 'cast.cc', 'codec.cc', 'delta.cc', 'dense.cc', 'draft.cc', 'element.cc',
   'histogram.cc', 'huffman.cc', 'lz.cc', 'plain_kernels.cc', 'positions.cc', 'residual_plan.cc',
   'residuals.cc', 'sparse.cc', 'stream.cc', 'untyped.cc',
   link_whole: codec_kernels_lib,

@@ -11,6 +11,12 @@ namespace {
 
 constexpr uint64_t kSectorBytes = 512;
 
+std::string folder_of(const std::string& path) {
+  return path.substr(0, path.rfind('/'));
+}
+
+}  // namespace
+
 // A write, or with no bytes a truncation.
 struct FileChange {
   uint64_t offset = 0;
@@ -29,12 +35,6 @@ struct FileImage {
     written.add({change.offset, end});
   }
 };
-
-std::string folder_of(const std::string& path) {
-  return path.substr(0, path.rfind('/'));
-}
-
-}  // namespace
 
 struct SimulatedOs::Node {
   FileImage current;

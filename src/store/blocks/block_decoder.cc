@@ -1,12 +1,22 @@
 #include "store/blocks/block_decoder.h"
 
+#include "codec/cast.h"
+
 namespace ckptfs {
 
 Buffer BlockDecoder::decode(BlockId id) {
+  return decode_nested(id, 0);
+}
+
+Buffer BlockDecoder::decode(std::span<const BlockRecord> chain) {
+  return decode_nested(chain, 0);
+}
+
+Buffer BlockDecoder::decode_nested(BlockId id, int depth) {
   Chain chain = block_table::chain(*index_.read(), id);
   while (true) {
     try {
-      return decode(chain);
+      return decode_nested(chain, depth);
     } catch (const Error& error) {
       if (!error.is_damage()) throw;
       // Collection may have moved a link and removed its old pack.
@@ -17,12 +27,22 @@ Buffer BlockDecoder::decode(BlockId id) {
   }
 }
 
-Buffer BlockDecoder::decode(std::span<const BlockRecord> chain) {
+Buffer BlockDecoder::decode_nested(std::span<const BlockRecord> chain, int depth) {
+  // A cast's extra block may be a low-rank delta, whose own has no base.
+  constexpr int kDeepestExtra = 2;
+  if (depth > kDeepestExtra) fail_damaged("block {} depends on itself", chain.back().id);
   Buffer block(chain.front().size);
   for (const BlockRecord& link : chain) {
+    const Buffer payload = packs_.payload(link);
+    const Buffer extra = link.extra != 0 ? decode_nested(link.extra, depth + 1) : Buffer();
+    if (link.coding == codec::Coding::cast) {
+      const Buffer wide = std::exchange(block, Buffer(link.size));
+      codec::decode_cast(link.dtype, payload.view(), wide.view(), extra.view(), block.span());
+      continue;
+    }
     // A base of another length is cut short or padded with zeros.
     block.resize(link.size);
-    codec::decode(link.coding, link.dtype, packs_.payload(link).view(), block.span());
+    codec::decode(link.coding, link.dtype, payload.view(), block.span(), extra.view());
   }
   const BlockRecord& last = chain.back();
   if (block_hash(last.dtype, block.view()) != last.hash) {

@@ -16,6 +16,9 @@ class BlockDecoder {
   Buffer decode(std::span<const BlockRecord> chain);
 
  private:
+  Buffer decode_nested(BlockId id, int depth);
+  Buffer decode_nested(std::span<const BlockRecord> chain, int depth);
+
   Index& index_;
   PackReader& packs_;
 };

@@ -54,7 +54,8 @@ void BlockWriter::discard_unsealed(const StoreFolder& folder, Index& index, Pack
   }
 }
 
-BlockId BlockWriter::put(const codec::BlockShape& shape, ByteView bytes, BlockId predecessor) {
+BlockId BlockWriter::put(const codec::BlockShape& shape, ByteView bytes, BlockId predecessor,
+                         const Proposal& proposal) {
   const uint64_t hash = block_hash(shape.dtype, bytes);
   const std::lock_guard turn(hash_turns_[hash % hash_turns_.size()]);
   if (const std::optional<BlockId> equal = reuse(shape, bytes, hash)) return *equal;
@@ -63,7 +64,9 @@ BlockId BlockWriter::put(const codec::BlockShape& shape, ByteView bytes, BlockId
                               .hash = hash,
                               .dtype = shape.dtype,
                               .size = static_cast<uint32_t>(bytes.size())};
-  const BlockRecord record = draft(described, code(shape, bytes, predecessor));
+  std::optional<CodedBlock> coded = proposal ? proposal() : std::nullopt;
+  if (!coded) coded = code(shape, bytes, predecessor);
+  const BlockRecord record = draft(described, *coded);
   const std::lock_guard lock(mutex_);
   added_.insert_or_assign(hash, record);
   kept_offsets_.insert(record.offset);

@@ -16,9 +16,12 @@ class BlockWriter {
   BlockWriter(const StoreFolder& folder, Index& index, PackReader& packs, uint64_t pack_target);
   ~BlockWriter();
 
-  // Returns an equal block if the store has a sound one. Otherwise stores `bytes`, as a delta
-  // after `predecessor` where that is not 0, is sound, and pays.
-  BlockId put(const codec::BlockShape& shape, ByteView bytes, BlockId predecessor);
+  // Returns an equal block if the store has a sound one. Otherwise stores `bytes`: as `proposal`
+  // codes and checks them, if it does; else as a delta after `predecessor`, where that is not 0, is
+  // sound, and pays; else alone.
+  using Proposal = std::function<std::optional<CodedBlock>()>;
+  BlockId put(const codec::BlockShape& shape, ByteView bytes, BlockId predecessor,
+              const Proposal& proposal = {});
   // Writes another coding of an existing block. The result can be decoded, but is not in use.
   BlockRecord draft(BlockRecord record, const CodedBlock& coded);
   // These give an existing block a drafted coding, or only a new place, from the next seal() on.

@@ -19,10 +19,7 @@ constexpr double kNewBaseShare = 0.92;
 
 void require_round_trip(const codec::Encoded& encoded, DType dtype, Buffer base, ByteView block) {
   codec::decode(encoded.coding, dtype, encoded.payload, base.span());
-  if (!same_bytes(base.view(), block)) {
-    fail(EIO, "a {} block did not decode to what was encoded; check this machine's memory",
-         codec::name_of(encoded.coding));
-  }
+  require_same(base.view(), block, encoded.coding);
 }
 
 bool has_room(ChainView chain, const BlockRecord& hop, size_t count) {
@@ -44,7 +41,16 @@ ChainView reach_back(ChainView chain, const BlockRecord& usual_hop, uint32_t& sp
 
 }  // namespace
 
+void require_same(ByteView decoded, ByteView block, codec::Coding coding) {
+  if (!same_bytes(decoded, block)) {
+    fail(EIO, "a {} block did not decode to what was encoded; check this machine's memory",
+         codec::name_of(coding));
+  }
+}
+
 bool is_affordable(ChainView chain) {
+  // A cast costs what its f32 base does, and ends the chain.
+  if (chain.back().coding == codec::Coding::cast) chain = chain.first(chain.size() - 1);
   const BlockRecord& last = chain.back();
   const double unit = std::max(kSmallestUnit, codec::dense_cost(last.dtype, last.size));
   double dense = 0;
@@ -66,6 +72,7 @@ CodedBlock code_alone(const codec::BlockShape& shape, ByteView block) {
 
 CodedBlock code_after(BlockDecoder& decoder, const codec::BlockShape& shape, ByteView block,
                       ChainView predecessor) {
+  if (predecessor.back().coding == codec::Coding::cast) return code_alone(shape, block);
   ChainView chain = predecessor;
   uint32_t span = 1;
   // The last hop foretells the next, which saves encoding a delta that cannot be kept.

@@ -19,6 +19,9 @@ using ChainView = std::span<const BlockRecord>;
 // Whether a reader may be asked to decode this chain.
 bool is_affordable(ChainView chain);
 
+// Throws EIO unless a new payload has decoded to the block that it was made from.
+void require_same(ByteView decoded, ByteView block, codec::Coding coding);
+
 // Each of these decodes its own result and compares it with `block` before it returns.
 
 CodedBlock code_alone(const codec::BlockShape& shape, ByteView block);

@@ -40,6 +40,10 @@ uint64_t differing_bits(ByteView block, ByteView base) {
   return bits;
 }
 
+double bytes_of_stream(const BlockMap& map, size_t stream) {
+  return static_cast<double>(stream == map.filler() ? map.file_size() : map.runs()[stream].size);
+}
+
 class BaseFinder {
  public:
   BaseFinder(Index& index, BlockDecoder& decoder, const NewFile& file)
@@ -195,14 +199,20 @@ class BaseFinder {
     std::ranges::stable_sort(streams, std::greater(), [&](size_t stream) {
       return stream == file_.map.filler() ? 0 : file_.map.runs()[stream].size;
     });
-    std::vector<uint64_t> distances(matches_[streams.front()].size());
+    std::vector<double> distances(matches_[streams.front()].size());
     size_t probed = 0;
     for (const size_t stream : streams) {
       const std::optional<size_t> position = telling_position(stream);
       if (!position) continue;
       const Buffer block = file_.map.gather(file_.bytes, file_.map.first_block(stream) + *position);
       for (size_t i = 0; i < distances.size(); ++i) {
-        distances[i] += distance_to(block.view(), block_of(matches_[stream][i], *position));
+        const Match& match = matches_[stream][i];
+        const double covered =
+            std::min(1.0, bytes_of_stream(sources_[match.source].manifest.map, match.stream) /
+                              bytes_of_stream(file_.map, stream));
+        // What the base lacks of the whole tensor counts as noise.
+        distances[i] += covered * distance_to(block.view(), block_of(match, *position)) +
+                        (1 - covered) * differing_bits(block.view(), {});
       }
       if (++probed == kProbedStreams) break;
     }

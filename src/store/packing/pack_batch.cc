@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "store/names/history.h"
+#include "store/packing/cast_coding.h"
 #include "store/packing/family_table.h"
 
 namespace ckptfs {
@@ -27,10 +28,10 @@ bool PackBatch::is_due() const {
          writer_.is_full();
 }
 
-void PackBatch::add(const std::shared_ptr<Content>& content,
-                    std::vector<ContentId> preferred_bases) {
-  CodedFile file{.content = content, .generation = content->generation()};
-  if (content->is_open()) return;
+void PackBatch::add(const std::shared_ptr<Content>& content, std::vector<ContentId> preferred_bases,
+                    const CastMatches& casts) {
+  CodedFile file{.content = content, .generation = content->generation(), .casts = &casts};
+  if (content->is_open() || content->manifest()) return;
   try {
     code(file, std::move(preferred_bases));
   } catch (const Error& error) {
@@ -91,25 +92,45 @@ void PackBatch::put_blocks(const CodedFile& file, const formats::Layout& layout,
   RangeSet unwritten;
   for (const Range& hole : manifest.unwritten) unwritten.add(hole);
 
-  const auto put = [&](size_t block) {
-    const BlockMap::Block described = map.describe(block);
-    heartbeat_(described.size);
-    if (file.content->generation() != file.generation) fail(ERANGE, "the file changed");
-    const auto is_hole = [&](Range range) { return unwritten.outside(range).empty(); };
-    if (std::ranges::all_of(map.ranges(block), is_hole)) return;
-    codec::BlockShape shape{.dtype = described.dtype};
-    if (described.stream != map.filler() && layout.regions[described.stream].row_elements != 0) {
-      shape.row_elements = layout.regions[described.stream].row_elements;
-      shape.first_column = described.position * codec::kBlockElements % shape.row_elements;
+  // Casts come second, since their masters may be in this very file.
+  for (const bool casts : {false, true}) {
+    if (casts && file.casts->empty()) break;
+    if (casts) writer_.publish([](Db&) {});
+    const auto put = [&](size_t block) {
+      const std::vector<Range> ranges = map.ranges(block);
+      if (file.casts->contains(ranges.front().begin) != casts) return;
+      heartbeat_(map.describe(block).size);
+      if (file.content->generation() != file.generation) fail(ERANGE, "the file changed");
+      const auto is_hole = [&](Range range) { return unwritten.outside(range).empty(); };
+      if (std::ranges::all_of(ranges, is_hole)) return;
+      put_block(file, layout, block, bases.blocks.empty() ? 0 : bases.blocks[block]);
+    };
+    for (size_t next = 0; next < map.block_count();) {
+      require_space();
+      next = writer_.fill(core_.workers, next, map.block_count(), put);
+      if (next < map.block_count()) commit();
     }
-    manifest.blocks[block] = writer_.put(shape, map.gather(*file.content, block).view(),
-                                         bases.blocks.empty() ? 0 : bases.blocks[block]);
-  };
-  for (size_t next = 0; next < map.block_count();) {
-    require_space();
-    next = writer_.fill(core_.workers, next, map.block_count(), put);
-    if (next < map.block_count()) commit();
   }
+}
+
+void PackBatch::put_block(const CodedFile& file, const formats::Layout& layout, size_t block,
+                          BlockId predecessor) {
+  const BlockMap& map = file.manifest->map;
+  const BlockMap::Block described = map.describe(block);
+  codec::BlockShape shape{.dtype = described.dtype};
+  if (described.stream != map.filler() && layout.regions[described.stream].row_elements != 0) {
+    shape.row_elements = layout.regions[described.stream].row_elements;
+    shape.first_column = described.position * codec::kBlockElements % shape.row_elements;
+  }
+  const Buffer bytes = map.gather(*file.content, block);
+  const auto propose = [&]() -> std::optional<CodedBlock> {
+    const auto cast = file.casts->find(map.ranges(block).front().begin);
+    if (cast == file.casts->end()) return std::nullopt;
+    return code_as_cast(core_, shape.dtype, bytes.view(), cast->second,
+                        codec::estimate_alone(shape, bytes.view()), file.content.get(),
+                        file.manifest.get());
+  };
+  file.manifest->blocks[block] = writer_.put(shape, bytes.view(), predecessor, propose);
 }
 
 void PackBatch::put_layout(Manifest& manifest, const formats::Layout& layout, const Bases& bases) {

@@ -3,6 +3,7 @@
 #include "store/blocks/block_writer.h"
 #include "store/core.h"
 #include "store/packing/base_finder.h"
+#include "store/packing/cast_finder.h"
 
 namespace ckptfs {
 
@@ -13,7 +14,8 @@ class PackBatch {
   PackBatch(Core& core, const Heartbeat& heartbeat);
 
   // Codes the file's blocks. A file that is open or changes meanwhile is left for later.
-  void add(const std::shared_ptr<Content>& content, std::vector<ContentId> preferred_bases);
+  void add(const std::shared_ptr<Content>& content, std::vector<ContentId> preferred_bases,
+           const CastMatches& casts);
   bool is_due() const;
   // Makes the blocks durable, switches the files over to them, and drops their staging files.
   void commit();
@@ -23,11 +25,14 @@ class PackBatch {
     std::shared_ptr<Content> content;
     uint64_t generation = 0;
     Flaw flaw = Flaw::none;
+    const CastMatches* casts = nullptr;  // only while it is being coded
     std::shared_ptr<Manifest> manifest;
   };
 
   void code(CodedFile& file, std::vector<ContentId> preferred_bases);
   void put_blocks(const CodedFile& file, const formats::Layout& layout, const Bases& bases);
+  void put_block(const CodedFile& file, const formats::Layout& layout, size_t block,
+                 BlockId predecessor);
   void put_layout(Manifest& manifest, const formats::Layout& layout, const Bases& bases);
   void require_space() const;
 

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "store/names/history.h"
 #include "store/names/names.h"
+#include "store/packing/cast_coding.h"
 #include "store/packing/pack_batch.h"
 
 namespace ckptfs {
@@ -26,6 +27,7 @@ void Packer::pack(const Heartbeat& heartbeat, bool retry) {
       return retry || !std::ranges::binary_search(staged, failure.first);
     });
   }
+  std::set<ContentId> searched;
   for (size_t next = 0; next < staged.size();) {
     const size_t first = next;
     ContentId blamed = staged[first];
@@ -35,7 +37,9 @@ void Packer::pack(const Heartbeat& heartbeat, bool retry) {
         if (is_resting(staged[next])) continue;
         blamed = staged[next];
         const std::shared_ptr<Content> content = core_.contents.open(blamed);
-        if (!content->manifest()) batch.add(content, preferred_bases(blamed));
+        if (content->manifest() || content->is_open()) continue;
+        if (!searched.contains(blamed)) pack_casts(batch, content, searched, heartbeat);
+        batch.add(content, preferred_bases(blamed), {});
       }
       batch.commit();
       const std::lock_guard lock(mutex_);
@@ -51,6 +55,33 @@ void Packer::pack(const Heartbeat& heartbeat, bool retry) {
       note_failure(blamed, error);
       next = is_news ? first : std::max(next, first + 1);
     }
+  }
+}
+
+void Packer::pack_casts(PackBatch& batch, const std::shared_ptr<Content>& content,
+                        std::set<ContentId>& searched, const Heartbeat& heartbeat) {
+  CastPlan plan;
+  try {
+    plan = plan_casts(core_, content, searched);
+  } catch (const Error& error) {
+    // A neighbour that is damaged, or is being rewritten, only takes a saving away.
+    if (!error.is_damage() && error.code() != ERANGE) throw;
+  }
+  if (plan.targets.empty()) return;
+  const auto add = [&](ContentId id) {
+    if (is_resting(id)) return;
+    const auto casts = plan.targets.find(id);
+    batch.add(core_.contents.open(id), preferred_bases(id),
+              casts != plan.targets.end() ? casts->second : CastMatches());
+    batch.commit();
+  };
+  batch.commit();
+  for (const auto& [id, file] : plan.masters) add(id);
+  for (const auto& [id, casts] : plan.targets) {
+    add(id);
+    // It may have been packed before its masters came.
+    const std::shared_ptr<Content> target = core_.contents.open(id);
+    if (target->manifest()) recode_as_casts(core_, *target, casts, heartbeat);
   }
 }
 

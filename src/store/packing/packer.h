@@ -1,10 +1,13 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "store/core.h"
 
 namespace ckptfs {
+
+class PackBatch;
 
 // Turns closed staging files into blocks. pack() is for one thread at a time, and must not overlap
 // with collection; the other calls are thread-safe.
@@ -26,6 +29,9 @@ class Packer {
     Time retry_at;
   };
 
+  // Packs the files near `content` that are casts of one another, masters first.
+  void pack_casts(PackBatch& batch, const std::shared_ptr<Content>& content,
+                  std::set<ContentId>& searched, const Heartbeat& heartbeat);
   std::vector<ContentId> preferred_bases(ContentId content);
   bool is_resting(ContentId content);
   void note_failure(ContentId content, const Error& error);

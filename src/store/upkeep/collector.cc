@@ -58,7 +58,8 @@ void Collector::collect(Effort effort, const Heartbeat& heartbeat) {
     }
   };
   const auto compact = [&] { rewrite([&] { compact_packs(effort, heartbeat); }); };
-  if (effort == Effort::thorough || core_.index.read()->setting("rebase_due") != 0) {
+  if (effort == Effort::thorough ||
+      (effort == Effort::routine && core_.index.read()->setting("rebase_due") != 0)) {
     rewrite([&] {
       rebase_survivors(core_, effort == Effort::thorough, fruitless_rebases_, heartbeat, [&] {
         sweep();

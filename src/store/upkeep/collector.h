@@ -11,6 +11,7 @@ namespace ckptfs {
 class Collector {
  public:
   enum class Effort {
+    quick,     // as routine, but codes nothing anew
     routine,   // rewrites data only where much is gained
     thorough,  // rewrites data wherever anything is gained
   };
@@ -18,12 +19,11 @@ class Collector {
   explicit Collector(Core& core) : core_(core) {}
 
   void collect(Effort effort, const Heartbeat& heartbeat);
-  // The cheap first step of collect(): forgets the files that nothing refers to.
-  void release_files();
   // Whether files were left only because they are still open somewhere.
   bool is_waiting_for_readers() const { return waiting_for_readers_; }
 
  private:
+  void release_files();
   void erase_nameless_inodes();
   bool erase_unused_contents();
   void erase_unused_blocks();

@@ -35,7 +35,9 @@ DeadGroup dead_group(Db& db, const BlockRecord& top) {
     waiting.pop_back();
     group.dead_bytes += dead.stored + kBookkeepingBytes;
     for (const BlockRecord& child : block_table::dependents(db, dead.id)) {
-      if (child.base != dead.id || !seen.insert(child.id).second) continue;
+      // Low-rank factors are in no file, yet are part of their dependents.
+      const bool is_factors = child.base != dead.id && child.coding != codec::Coding::cast;
+      if (is_factors || !seen.insert(child.id).second) continue;
       if (child.uses == 0) {
         waiting.push_back(child);
       } else {

@@ -243,7 +243,7 @@ void Upkeep::sync(const Progress& progress) {
   core_.contents.make_durable();
   attempt("collecting", [&] {
     expire_history(core_);
-    collector_.release_files();
+    collector_.collect(Collector::Effort::quick, turn.heartbeat());
   });
   core_.index.trim();
   const std::vector<Error> failures = packer_.failures();
