@@ -1,11 +1,12 @@
 """Clocks, caches, disk and memory, as seen from outside the program under test."""
 
+import importlib
 import multiprocessing
 import os
 import re
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,15 @@ T = TypeVar("T")
 
 class WrongBytesError(Exception):
     """Something did not read back as it was written."""
+
+
+def need_modules(names: Iterable[str]) -> None:
+    """Imports them now, so that no clock counts the import."""
+    for name in names:
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            raise SystemExit(f"{error}; install tools/support/requirements-peers.txt") from error
 
 
 def seconds_of(work: Callable[..., object], *arguments: Any) -> float:

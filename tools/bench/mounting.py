@@ -17,6 +17,13 @@ BINARY = Path(__file__).resolve().parents[2] / "build/ckptfs"
 START_SECONDS = 30
 
 
+def helper_program(name: str) -> Path:
+    path = BINARY.parent / "tools/bench" / name
+    if not path.exists():
+        raise SystemExit(f"{path} is missing; run tools/build {name}")
+    return path
+
+
 def why_no_fuse() -> str | None:
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         return "/dev/fuse is missing or not open to this user"

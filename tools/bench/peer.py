@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from measuring import LIMIT_SECONDS, disk_bytes, evict
+from measuring import LIMIT_SECONDS, WrongBytesError, disk_bytes, evict
 from mounting import Mount
 
 Files = dict[str, bytes]
@@ -22,7 +22,6 @@ class Peer(contextlib.ExitStack, abc.ABC):
 
     modules: tuple[str, ...] = ()
     saves_at_most: int | None = None
-    promises_same_bytes = True
 
     def __init__(self, scratch: Path) -> None:
         super().__init__()
@@ -48,6 +47,10 @@ class Peer(contextlib.ExitStack, abc.ABC):
     def forget(self) -> None:
         """Empties every cache, so that the next load is cold."""
         evict(self.store)
+
+    def wrong_values(self, tag: Path, files: Files) -> int:
+        """Judges files that came back with other bytes than were saved."""
+        raise WrongBytesError(f"{tag} did not read back as it was written")
 
     def run(self, *command: str | Path, folder: Path | None = None, **variables: str) -> bytes:
         """A command's output. Its peak memory counts as the peer's."""

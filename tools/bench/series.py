@@ -206,8 +206,10 @@ def real_pair(work: Path) -> Path:
     return folder
 
 
-def folder_of(name: str, recipe: Recipe, work: Path) -> Path:
-    return real_pair(work) if name == REAL_PAIR else make([name], recipe, work)[name]
+def folders_of(names: list[str], recipe: Recipe, work: Path) -> dict[str, Path]:
+    """As `make`, but `names` may include the real pair."""
+    trained = make([name for name in names if name != REAL_PAIR], recipe, work)
+    return {name: trained.get(name) or real_pair(work) for name in names}
 
 
 def tags(series_folder: Path) -> list[Path]:

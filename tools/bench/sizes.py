@@ -1,16 +1,15 @@
 """Puts each series through each peer, and holds ckptfs's sizes against its targets."""
 
-import importlib
-import sys
 import tempfile
 import time
 import zlib
 from pathlib import Path
 
 import series
-from measuring import MB, WrongBytesError, isolated, machine_is_busy, seconds_of
+from measuring import MB, WrongBytesError, isolated, machine_is_busy, need_modules, seconds_of
 from peer import Borg, Ckptfs, Files, Peer, Plain, Zstd, read_files
 from peer_codecs import XorPlanes, Zipnn, ZipnnDelta
+from peer_git_theta import GitTheta, GitThetaSparse
 from results import Figure, Record, Results
 
 PEERS: dict[str, type[Peer]] = {
@@ -20,6 +19,8 @@ PEERS: dict[str, type[Peer]] = {
     "zipnn": Zipnn,
     "zipnn-delta": ZipnnDelta,
     "xor-planes": XorPlanes,
+    "git-theta": GitTheta,
+    "git-theta-sparse": GitThetaSparse,
     "ckptfs": Ckptfs,
 }
 
@@ -51,10 +52,9 @@ def fingerprint(folder: Path) -> str:
     return f"{len(tags)}-{checksum:08x}"
 
 
-def check(peer: Peer, tag: Path, files: Files) -> Record:
-    if files == read_files(tag):
-        return {}
-    raise WrongBytesError(f"{tag} did not read back as it was written")
+def check(peer: Peer, tag: Path, files: Files, record: Record) -> None:
+    if files != read_files(tag):
+        record["wrong_values"] = record.get("wrong_values", 0) + peer.wrong_values(tag, files)
 
 
 def measure(peer_name: str, folder: Path, work: Path) -> Record:
@@ -74,20 +74,16 @@ def measure(peer_name: str, folder: Path, work: Path) -> Record:
         start = time.perf_counter()
         files = peer.load(tags[-1])
         record["load_seconds"] = time.perf_counter() - start
-        record |= check(peer, tags[-1], files)
+        check(peer, tags[-1], files, record)
         for tag in tags[:-1]:
-            record |= check(peer, tag, peer.load(tag))
+            check(peer, tag, peer.load(tag), record)
         record["peak_bytes"] = peer.peak_bytes
     return record | {"save_seconds": saving / len(tags), "pack_seconds": packing / len(tags)}
 
 
 def attempt(peer_name: str, folder: Path, work: Path) -> Record:
     """A peer's failure is a result; one of ckptfs ends the run."""
-    for module in PEERS[peer_name].modules:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            sys.exit(f"{peer_name}: {error}; install tools/support/requirements-peers.txt")
+    need_modules(PEERS[peer_name].modules)
     busy = machine_is_busy()
     try:
         return isolated(measure, peer_name, folder, work) | {"busy": busy}
