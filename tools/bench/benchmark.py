@@ -116,7 +116,8 @@ def measure_speed(name: str, options: argparse.Namespace, results: Results) -> I
     if part.series and not wanted:
         print(f"{name}: skipped, as it runs only on {', '.join(part.series)}", flush=True)
         return
-    for source in [*prepare(wanted, options).values()] or [None]:
+    sources: list[Path | None] = [*prepare(wanted, options).values()]
+    for source in sources or [None]:
         key = f"{name}/{source.name}" if source else name
         print(key, flush=True)
         record = {"busy": machine_is_busy(), "megabytes": options.megabytes}

@@ -37,7 +37,11 @@ def zipnn_speeds(values: bytes, base: bytes | None, width: int, repeats: int) ->
 
 def our_speeds(like: torch.Tensor, files: list[Path]) -> list[Speeds]:
     """Alone, and with a base."""
-    command = [helper_program("codec_bench"), TYPE_NAMES[like.dtype], str(like.shape[-1])]
+    command: list[str | Path] = [
+        helper_program("codec_bench"),
+        TYPE_NAMES[like.dtype],
+        str(like.shape[-1]),
+    ]
     table = subprocess.check_output([*command, *files], text=True, timeout=LIMIT_SECONDS)
     groups = [group.split() for group in table.splitlines()[-1].split("|")[1:3]]
     return [(float(encoding), float(decoding)) for _, encoding, decoding, *_ in groups]
