@@ -47,10 +47,10 @@ std::vector<Tally> tally_small_values(const Change& change, Positions changed) {
 }  // namespace
 
 Binades choose_binades(const Change& change, Positions changed) {
-  constexpr double kBytesPerGroup = 50;  // tables, headers and the time to read them
+  constexpr double kBytesPerGroup = 12;  // headers and the time to read them
   // Groups also tell how far a value moves, which their tallies do not show.
   constexpr double kGainOnSteps = 1.25;
-  if (!change.element.is_float() || changed.size() < 128) return {};
+  if (!change.element.is_float() || changed.size() < 64) return {};
   const std::vector<Tally> below = tally_small_values(change, changed);
   const Tally all{static_cast<double>(change.count()), static_cast<double>(changed.size())};
 
@@ -76,24 +76,44 @@ Binades choose_binades(const Change& change, Positions changed) {
   return best;
 }
 
-BinadeMembers::BinadeMembers(const Element& element, ByteView base, const Binades& binades)
-    : BinadeMembers(element, base, binades, small_positions(element, base, binades.top)) {}
+Positions SmallValues::find(const Element& element, ByteView values, unsigned top) {
+  constexpr size_t kMostInsertions = 64;  // more take longer than a new scan
+  const uint64_t limit = uint64_t{top} << element.mantissa_bits;
+  if (limit > limit_ || newcomers_.size() > kMostInsertions) {
+    const Scratch<uint32_t> found = small_positions(element, values, top);
+    positions_.reserve(found.size() + kMostInsertions);
+    positions_.assign(found.view().begin(), found.view().end());
+    limit_ = limit;
+  } else {
+    for (const uint32_t position : newcomers_) {
+      const auto place = std::ranges::lower_bound(positions_, position);
+      if (place == positions_.end() || *place != position) positions_.insert(place, position);
+    }
+  }
+  newcomers_.clear();
+  return positions_;
+}
 
 BinadeMembers::BinadeMembers(const Element& element, ByteView base, const Binades& binades,
-                             const Scratch<uint32_t>& small)
-    : total_(small.size()), positions_(total_ * binades.groups) {
-  std::array<uint32_t*, kMostBinades> next{};
-  for (size_t group = 0; group < binades.groups; ++group) {
+                             Positions small)
+    : total_(small.size()), positions_(total_ * (binades.groups + 1)) {
+  // Binades::group_of as a table, with the rest in a last group.
+  std::array<uint32_t*, kMostBinades + 1> next{};
+  for (size_t group = 0; group <= binades.groups; ++group) {
     next[group] = positions_.data() + group * total_;
   }
+  Bytes group_of(2 * (element.exponent_mask + 1), static_cast<uint8_t>(binades.groups));
+  for (unsigned exponent = 0; exponent < binades.top; ++exponent) {
+    group_of[exponent] = static_cast<uint8_t>(std::min(binades.top - exponent, binades.groups) - 1);
+  }
+  const Buffer values = gather(element, base, small);
   with_word(element.width, [&]<typename T>(T) {
-    with_bit_instructions([element, base, binades, &small, &next] {
-      // Binades::group_of, for values known to be small.
-      const uint64_t limit = uint64_t{binades.top} << element.mantissa_bits;
-      const uint64_t last = binades.groups - 1;
-      for (const uint32_t index : small.view()) {
-        const uint64_t magnitude = load<T>(&base[index * sizeof(T)]) & (element.sign_mask - 1);
-        *next[std::min((limit - magnitude) >> element.mantissa_bits, last)]++ = index;
+    with_bit_instructions([small, &next, from = values.data(), table = group_of.data(),
+                           shift = element.mantissa_bits] {
+      for (size_t i = 0; i < small.size(); ++i) {
+        // Zero wraps around to beyond every exponent.
+        const auto below = static_cast<T>((load<T>(from + i * sizeof(T)) & T(~T{0}) >> 1) - 1);
+        *next[table[below >> shift]]++ = small[i];
       }
     });
   });

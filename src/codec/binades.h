@@ -30,21 +30,39 @@ struct Binades {
 // No groups if they would not repay the time it takes to find their members.
 Binades choose_binades(const Change& change, Positions changed);
 
+// `limit` is a magnitude's bit pattern. Zero is not small.
+inline bool is_small(const Element& element, uint64_t value, uint64_t limit) {
+  return (value & (element.sign_mask - 1)) - 1 < limit;
+}
+
+// Remembers where a block's small values lie, as long as it is told of all that become small.
+class SmallValues {
+ public:
+  // Rising positions, among which are those of all the values that are small for `top`.
+  Positions find(const Element& element, ByteView values, unsigned top);
+
+  // A value that comes within this limit must be added. It is 0 while nothing is remembered.
+  uint64_t limit() const { return limit_; }
+  void add(uint32_t position) { newcomers_.push_back(position); }
+  void forget() { limit_ = 0; }
+
+ private:
+  uint64_t limit_ = 0;
+  std::vector<uint32_t> positions_;
+  std::vector<uint32_t> newcomers_;
+};
+
 class BinadeMembers {
  public:
-  BinadeMembers(const Element& element, ByteView base, const Binades& binades);
+  BinadeMembers(const Element& element, ByteView base, const Binades& binades, Positions small);
 
   Positions of(size_t group) const {
     return positions_.view().subspan(group * total_, sizes_[group]);
   }
-  size_t total() const { return total_; }
 
  private:
-  BinadeMembers(const Element& element, ByteView base, const Binades& binades,
-                const Scratch<uint32_t>& small);
-
   size_t total_;
-  Scratch<uint32_t> positions_;  // with room for all in each group
+  Scratch<uint32_t> positions_;  // with room for all in each group, and in one for the rest
   std::array<size_t, kMostBinades> sizes_{};
 };
 

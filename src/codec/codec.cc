@@ -138,10 +138,14 @@ size_t estimate_delta(const BlockShape& shape, ByteView block, ByteView base) {
   return static_cast<size_t>(std::ceil(bytes));
 }
 
-void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block, ByteView /*extra*/) {
-  if (!is_block_size(dtype, block.size())) {
-    fail_damaged("{} bytes make no block of {} values", block.size(), name_of(dtype));
+void check_decoded_size(DType dtype, size_t bytes) {
+  if (!is_block_size(dtype, bytes)) {
+    fail_damaged("{} bytes make no block of {} values", bytes, name_of(dtype));
   }
+}
+
+void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block, ByteView /*extra*/) {
+  check_decoded_size(dtype, block.size());
   if (coding == Coding::lz4) {
     unpack_lz4(payload, block);
     return;

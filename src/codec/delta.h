@@ -20,6 +20,9 @@ void keep_better(std::optional<Candidate>& best, Candidate other);
 std::optional<Candidate> draft_delta(const Change& change, const Rows& rows, double size_limit);
 double estimate_delta_bytes(const Change& change, const Rows& rows);
 
+// Throws a damage error unless a block may have this size.
+void check_decoded_size(DType dtype, size_t bytes);
+
 // For a sparse or a dense delta. `values` holds the base on entry.
 void apply_delta(Coding coding, const Element& element, WireReader& in, MutableBytes values);
 

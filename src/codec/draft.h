@@ -18,12 +18,13 @@ inline constexpr double kPerAnsState = 6;
 inline constexpr double kPerAnsSymbol = 1.8;
 inline constexpr double kPerVectorResidualByte = 0.47;
 inline constexpr double kPerPlainResidual = 4;
-inline constexpr double kPerEscape = 25;
+inline constexpr double kPerEscape = 11;
 inline constexpr double kPerRow = 30;
 inline constexpr double kPerGap = 1.5;
 inline constexpr double kPerScatteredValue = 4;
-inline constexpr double kPerScannedByte = 0.1;
+inline constexpr double kPerScannedByte = 0.025;  // a scan takes 0.1, but serves several hops
 inline constexpr double kPerSmallValue = 4;
+inline constexpr double kPerNudge = 4.5;
 }  // namespace nanos
 
 // The exchange rate between the two aims: a slower coding must save this much to be chosen.

@@ -9,8 +9,8 @@ codec_kernels_lib = static_library('codec_kernels', 'kernels.cc',
 
 codec_lib = static_library('codec',
   'ans.cc', 'binades.cc', 'cast.cc', 'codec.cc', 'delta.cc', 'dense.cc', 'draft.cc', 'element.cc',
-  'histogram.cc', 'huffman.cc', 'lz.cc', 'plain_kernels.cc', 'positions.cc', 'residual_plan.cc',
-  'residuals.cc', 'sparse.cc', 'stream.cc', 'untyped.cc',
+  'histogram.cc', 'huffman.cc', 'lz.cc', 'nudges.cc', 'plain_kernels.cc', 'positions.cc',
+  'residual_plan.cc', 'residuals.cc', 'sparse.cc', 'stream.cc', 'untyped.cc',
   link_whole: codec_kernels_lib,
   dependencies: [base, highway, lz4, zstd])
 codec = declare_dependency(link_with: codec_lib, dependencies: [base])

@@ -1,14 +1,18 @@
 #include "codec/sparse.h"
 
 #include "base/error.h"
-#include "codec/binades.h"
+#include "codec/delta.h"
+#include "codec/histogram.h"
+#include "codec/nudges.h"
 #include "codec/residuals.h"
+#include "codec/sparse_run.h"
 
 namespace ckptfs::codec {
 namespace {
 
 // The numbers are part of the store format.
 enum SparseForm : uint8_t { kByValue = 0, kByRow = 1, kByBinade = 2 };
+enum GroupForm : uint8_t { kPick = 0, kNudges = 1 };
 
 void write_picked(const Change& change, Positions positions, Draft& draft) {
   if (positions.empty()) return;
@@ -27,60 +31,142 @@ void apply_picked(const Element& element, Positions positions, WireReader& in,
   scatter(element, picked.view(), positions, values);
 }
 
-void write_group(const Change& change, Positions members, Draft& draft) {
-  Scratch<uint32_t> ranks(members.size());
-  Scratch<uint32_t> positions(members.size());
-  size_t count = 0;
-  for (uint32_t rank = 0; rank < members.size(); ++rank) {
-    const uint32_t index = members[rank];
-    ranks.data()[count] = rank;
-    positions.data()[count] = index;
-    count += change.element.at(change.values, index) != change.element.at(change.base, index);
+// Writes a delta by binade. What one part cannot say cheaply, it leaves to the last.
+class BinadeWriter {
+ public:
+  BinadeWriter(const Change& change, Positions changed) : change_(change), changed_(changed) {
+    uint64_t used_bits = uint64_t{1} << change.element.mantissa_bits;
+    for (const uint32_t index : changed) used_bits |= step_at(index);
+    unit_ = used_bits & -used_bits;
   }
-  // Where most members change, a step of zero says more cheaply which do not.
-  if (count > members.size() * 3 / 5) {
-    write_subset(members, members.size(), draft);
-    write_picked(change, members, draft);
-    return;
-  }
-  write_subset(ranks.view().first(count), members.size(), draft);
-  write_picked(change, positions.view().first(count), draft);
-}
 
-Draft draft_by_binade(const Change& change, Positions changed, const Binades& binades) {
-  const BinadeMembers members(change.element, change.base, binades);
-  Draft draft{.nanos = nanos::kPerScannedByte * static_cast<double>(change.base.size()) +
-                       nanos::kPerSmallValue * static_cast<double>(members.total())};
-  draft.out.number(kByBinade);
-  draft.out.number(binades.top);
-  draft.out.number(binades.groups - 1);
-  for (size_t group = 0; group < binades.groups; ++group) {
-    write_group(change, members.of(group), draft);
+  bool has_mostly_nudges() const {
+    const auto nudges = std::ranges::count_if(changed_, [&](uint32_t i) { return is_nudge(i); });
+    return static_cast<size_t>(nudges) > changed_.size() / 2;
   }
-  Scratch<uint32_t> room(changed.size());
-  size_t count = 0;
-  for (const uint32_t index : changed) {
-    room.data()[count] = index;
-    count += binades.group_of(change.element, change.element.at(change.base, index)) < 0;
-  }
-  const Positions others = room.view().first(count);
-  write_subset(others, change.count(), draft);
-  write_picked(change, others, draft);
-  return draft;
-}
 
-void apply_binade_groups(const Element& element, WireReader& in, MutableBytes values) {
-  if (!element.is_float()) fail_damaged("a block of integers is coded by exponent");
-  Binades binades;
-  binades.top = static_cast<unsigned>(read_at_most(in, element.exponent_mask, "top exponent"));
-  binades.groups = static_cast<unsigned>(read_at_most(in, kMostBinades - 1, "group count")) + 1;
-  const BinadeMembers members(element, values, binades);
-  for (size_t group = 0; group < binades.groups; ++group) {
+  Draft write(const Binades& binades) {
+    draft_.out.number(kByBinade);
+    draft_.out.number(std::countr_zero(unit_));
+    draft_.out.number(binades.groups);
+    if (binades.groups != 0) write_groups(binades);
+    write_ungrouped(binades);
+    std::ranges::sort(left_);
+    write_subset(left_, change_.count(), draft_);
+    write_picked(change_, left_, draft_);
+    return std::move(draft_);
+  }
+
+ private:
+  uint64_t step_at(uint32_t index) const {
+    return change_.element.at(change_.values, index) - change_.element.at(change_.base, index);
+  }
+  bool is_nudge(uint32_t index) const {
+    return ((step_at(index) + unit_) & ~(2 * unit_)) == 0;  // -unit or unit
+  }
+
+  void write_groups(const Binades& binades) {
+    const Scratch<uint32_t> small = small_positions(change_.element, change_.base, binades.top);
+    const BinadeMembers members(change_.element, change_.base, binades, small.view());
+    draft_.nanos += nanos::kPerScannedByte * static_cast<double>(change_.base.size()) +
+                    nanos::kPerSmallValue * static_cast<double>(small.size());
+    draft_.out.number(binades.top);
+    for (size_t group = 0; group < binades.groups; ++group) write_group(members.of(group));
+  }
+
+  void write_group(Positions members) {
+    Scratch<uint32_t> room(members.size());
+    size_t count = 0;
+    for (uint32_t rank = 0; rank < members.size(); ++rank) {
+      room.data()[count] = rank;
+      count += step_at(members[rank]) != 0 ? 1 : 0;
+    }
+    const Positions ranks = room.view().first(count);
+    // Where most members change, a step of zero says more cheaply which do not.
+    const bool takes_all = count > members.size() * 3 / 5;
+    if (!takes_all && try_nudges(members, ranks)) return;
+    draft_.out.number(kPick);
+    write_subset(takes_all ? members : ranks, members.size(), draft_);
+    for (uint32_t& rank : room.span().first(count)) rank = members[rank];
+    write_picked(change_, takes_all ? members : room.view().first(count), draft_);
+  }
+
+  bool try_nudges(Positions members, Positions ranks) {
+    NudgeWriter nudges;
+    std::vector<uint32_t> others;
+    for (const uint32_t rank : ranks) {
+      if (is_nudge(members[rank])) {
+        nudges.add(rank, step_at(members[rank]) == unit_);
+      } else {
+        others.push_back(members[rank]);
+      }
+    }
+    // Among all values, a position takes more bits than it would among the members.
+    const double bits_lost = portable_log2(static_cast<double>(change_.count()) /
+                                           static_cast<double>(members.size() + 1));
+    const Draft nudged = nudges.draft();
+    const double loss = bits_lost / 8 * static_cast<double>(others.size());
+    if (nudged.burden() + loss > nudges.burden_as_pick()) return false;
+    draft_.out.number(kNudges);
+    draft_.append(nudged);
+    left_.insert(left_.end(), others.begin(), others.end());
+    return true;
+  }
+
+  void write_ungrouped(const Binades& binades) {
+    const uint64_t limit = uint64_t{binades.top} << change_.element.mantissa_bits;
+    NudgeWriter nudges;
+    size_t others = 0;
+    for (const uint32_t index : changed_) {
+      if (is_small(change_.element, change_.element.at(change_.base, index), limit)) continue;
+      if (is_nudge(index)) {
+        nudges.add(index, step_at(index) == unit_);
+      } else {
+        left_.push_back(index);
+        ++others;
+      }
+    }
+    Draft nudged = nudges.draft();
+    if (others > nudges.ranks().size() || nudged.burden() > nudges.burden_as_pick()) {
+      left_.insert(left_.end(), nudges.ranks().begin(), nudges.ranks().end());
+      nudged = NudgeWriter().draft();
+    }
+    draft_.append(nudged);
+  }
+
+  Change change_;
+  Positions changed_;
+  uint64_t unit_;
+  std::vector<uint32_t> left_;
+  Draft draft_;
+};
+
+// Members of groups are already among `small`, however they change.
+void apply_groups(WireReader& in, const NudgeTarget& target, unsigned groups, SmallValues& small) {
+  const Element& element = target.element;
+  const auto top = static_cast<unsigned>(read_at_most(in, element.exponent_mask, "top exponent"));
+  const BinadeMembers members(element, target.values, {top, groups},
+                              small.find(element, target.values, top));
+  for (size_t group = 0; group < groups; ++group) {
     const Positions candidates = members.of(group);
+    if (read_at_most(in, kNudges, "group form") == kNudges) {
+      apply_nudges(in, target, candidates);
+      continue;
+    }
     Scratch<uint32_t> picked = read_subset(in, candidates.size());
     for (uint32_t& rank : picked.span()) rank = candidates[rank];
-    apply_picked(element, picked.view(), in, values);
+    apply_picked(element, picked.view(), in, target.values);
   }
+}
+
+void apply_by_binade(const Element& element, WireReader& in, MutableBytes values,
+                     SmallValues& small) {
+  if (!element.is_float()) fail_damaged("a block of integers is coded by exponent");
+  const uint64_t unit = uint64_t{1} << read_at_most(in, element.mantissa_bits, "zero bits");
+  const NudgeTarget target{element, unit, values};
+  const auto groups = static_cast<unsigned>(read_at_most(in, kMostBinades, "group count"));
+  if (groups != 0) apply_groups(in, target, groups, small);
+  apply_nudges(in, target, small);
 }
 
 // Some of a block's rows, laid end to end.
@@ -123,11 +209,31 @@ void apply_by_row(const Element& element, WireReader& in, MutableBytes values) {
   picked.scatter(gathered.data(), values);
 }
 
+void apply_any_form(const Element& element, WireReader& in, MutableBytes values,
+                    SmallValues& small) {
+  const size_t form = read_at_most(in, kByBinade, "sparse form");
+  if (form == kByRow) {
+    small.forget();
+    apply_by_row(element, in, values);
+    return;
+  }
+  if (form == kByBinade) apply_by_binade(element, in, values, small);
+  const Scratch<uint32_t> picked = read_subset(in, element.count(values));
+  apply_picked(element, picked.view(), in, values);
+  if (small.limit() == 0) return;
+  for (const uint32_t index : picked.view()) {
+    if (is_small(element, element.at(values, index), small.limit())) small.add(index);
+  }
+}
+
 }  // namespace
 
 Draft draft_changed_values(const Change& change, Positions changed) {
-  const Binades binades = choose_binades(change, changed);
-  if (binades.groups != 0) return draft_by_binade(change, changed, binades);
+  if (change.element.is_float()) {
+    // Steps of many units change large values as readily as small ones.
+    BinadeWriter writer(change, changed);
+    if (writer.has_mostly_nudges()) return writer.write(choose_binades(change, changed));
+  }
   Draft draft;
   draft.out.number(kByValue);
   write_subset(changed, change.count(), draft);
@@ -179,13 +285,18 @@ double estimate_sparse(const Change& change, Positions changed) {
 }
 
 void apply_sparse(const Element& element, WireReader& in, MutableBytes values) {
-  const size_t form = read_at_most(in, kByBinade, "sparse form");
-  if (form == kByRow) {
-    apply_by_row(element, in, values);
-    return;
-  }
-  if (form == kByBinade) apply_binade_groups(element, in, values);
-  apply_picked(element, read_subset(in, element.count(values)).view(), in, values);
+  SmallValues small;
+  apply_any_form(element, in, values, small);
+}
+
+void SparseRun::decode(DType dtype, ByteView payload, MutableBytes block) {
+  check_decoded_size(dtype, block.size());
+  if (dtype != dtype_ || block.size() != size_) small_.forget();
+  dtype_ = dtype;
+  size_ = block.size();
+  WireReader in(payload);
+  apply_any_form(element_of(dtype), in, block, small_);
+  if (!in.done()) fail_damaged("a sparse delta has bytes left over");
 }
 
 }  // namespace ckptfs::codec

@@ -1,7 +1,10 @@
+#include <random>
 #include "base/error.h"
+
 #include "codec/checks.h"
 #include "codec/residuals.h"
 #include "codec/sparse.h"
+#include "codec/sparse_run.h"
 #include "codec/stream.h"
 #include "support/files.h"
 
@@ -127,6 +130,34 @@ TEST(BadInput, DamagedPayloadsGiveOnlyDamageErrors) {
     if (const auto delta = encode_delta(pair.shape, pair.next, pair.base)) {
       decode_damaged(*delta, pair, random);
     }
+  }
+}
+
+// Values drift across every threshold, leave zero, and now and then jump to a tiny size.
+TEST(RoundTrip, ARunOfSparseDeltasFollowsValuesThatBecomeSmall) {
+  const Bytes start = test::train({DType::bf16}).base;
+  std::vector<float> masters(kBlockElements);
+  for (size_t i = 0; i < masters.size(); ++i) {
+    masters[i] = std::bit_cast<float>(uint32_t{load<uint16_t>(&start[i * 2])} << 16 | 0x8000);
+  }
+  Bytes block = start;
+  Bytes next = start;
+  SparseRun run;
+  std::mt19937 random(1);
+  for (int hop = 0; hop < 12; ++hop) {
+    const float step = hop == 6 ? 4e-6F : 1e-6F;
+    for (float& master : masters) master += random() % 2 == 0 ? step : -step;
+    for (int jump = 0; jump < (hop == 9 ? 200 : 10); ++jump) {
+      masters[random() % masters.size()] = jump % 2 == 0 ? 0 : 1e-5F;
+    }
+    for (size_t i = 0; i < masters.size(); ++i) {
+      store(&next[i * 2], static_cast<uint16_t>(std::bit_cast<uint32_t>(masters[i]) >> 16));
+    }
+    const Encoded delta = encode_delta({DType::bf16}, next, block).value();
+    ASSERT_EQ(delta.coding, Coding::sparse_delta);
+    ASSERT_NE(delta.payload.at(2), 0) << "the delta has no groups";
+    run.decode(DType::bf16, delta.payload, block);
+    ASSERT_TRUE(block == next) << hop;
   }
 }
 

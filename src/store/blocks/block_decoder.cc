@@ -1,6 +1,7 @@
 #include "store/blocks/block_decoder.h"
 
 #include "codec/cast.h"
+#include "codec/sparse_run.h"
 
 namespace ckptfs {
 
@@ -32,8 +33,15 @@ Buffer BlockDecoder::decode_nested(std::span<const BlockRecord> chain, int depth
   constexpr int kDeepestExtra = 2;
   if (depth > kDeepestExtra) fail_damaged("block {} depends on itself", chain.back().id);
   Buffer block(chain.front().size);
+  codec::SparseRun run;
   for (const BlockRecord& link : chain) {
     const Buffer payload = packs_.payload(link);
+    if (link.coding == codec::Coding::sparse_delta) {
+      block.resize(link.size);
+      run.decode(link.dtype, payload.view(), block.span());
+      continue;
+    }
+    run = {};
     const Buffer extra = link.extra != 0 ? decode_nested(link.extra, depth + 1) : Buffer();
     if (link.coding == codec::Coding::cast) {
       const Buffer wide = std::exchange(block, Buffer(link.size));

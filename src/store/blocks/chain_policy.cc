@@ -9,6 +9,10 @@ namespace {
 constexpr double kChainBudget = 4.05;
 // Sparse series load nearly as fast as their base, so their hops share a smaller budget.
 constexpr double kSparseBudget = 1.5;
+// Reaching back stores all the skipped changes again, which would double the size of a series whose
+// sparse hops are slow. So a short run of them may cost more.
+constexpr size_t kShortRunHops = 10;
+constexpr double kShortRunBudget = 10;
 // Finding and reading one payload, in the codec's units.
 constexpr uint32_t kHopOverhead = 5;
 // Budgets of small blocks are raised to this, or overhead alone would leave them no deltas.
@@ -20,6 +24,15 @@ constexpr double kNewBaseShare = 0.92;
 void require_round_trip(const codec::Encoded& encoded, DType dtype, Buffer base, ByteView block) {
   codec::decode(encoded.coding, dtype, encoded.payload, base.span());
   require_same(base.view(), block, encoded.coding);
+}
+
+bool is_short_sparse_run(ChainView hops, double unit) {
+  double cost = 0;
+  for (const BlockRecord& hop : hops) {
+    if (hop.coding != codec::Coding::sparse_delta) return false;
+    cost += hop.cost + kHopOverhead;
+  }
+  return hops.size() <= kShortRunHops && cost <= kShortRunBudget * unit;
 }
 
 bool has_room(ChainView chain, const BlockRecord& hop, size_t count) {
@@ -60,7 +73,7 @@ bool is_affordable(ChainView chain) {
     (link.coding == codec::Coding::sparse_delta ? sparse : dense) += share;
   }
   // Three hops are always allowed: they cost no more than dense ones.
-  return chain.size() <= 4 ||
+  return chain.size() <= 4 || is_short_sparse_run(chain.subspan(1), unit) ||
          (chain.size() <= kMostHops && sparse <= kSparseBudget && dense + sparse <= kChainBudget);
 }
 
