@@ -1,6 +1,9 @@
 #include "base/wire.h"
 
 #include <zstd.h>
+#include <zstd_errors.h>
+
+#include <algorithm>
 
 #include "base/error.h"
 
@@ -20,7 +23,9 @@ void WireWriter::word(uint64_t value) {
   store(&out_[out_.size() - sizeof value], value);
 }
 
-void WireWriter::raw(ByteView bytes) { out_.insert(out_.end(), bytes.begin(), bytes.end()); }
+void WireWriter::raw(ByteView bytes) {
+  out_.insert(out_.end(), bytes.begin(), bytes.end());
+}
 
 void WireWriter::blob(ByteView bytes) {
   number(bytes.size());
@@ -71,11 +76,15 @@ Bytes compress_metadata(ByteView bytes) {
 Bytes decompress_metadata(ByteView frame, uint64_t size_limit) {
   const uint64_t size = ZSTD_getFrameContentSize(frame.data(), frame.size());
   if (size > size_limit) fail_damaged("a compressed record states no usable size");
-  Bytes bytes(size);
-  if (ZSTD_decompress(bytes.data(), bytes.size(), frame.data(), frame.size()) != size) {
-    fail_damaged("a compressed record does not decode");
+  // The stated size may be damaged, so memory is taken only as the frame proves to need it.
+  for (uint64_t room = kMiB + 16 * frame.size();; room *= 4) {
+    Bytes bytes(std::min(size, room));
+    const size_t result = ZSTD_decompress(bytes.data(), bytes.size(), frame.data(), frame.size());
+    if (result == size) return bytes;
+    if (room >= size || ZSTD_getErrorCode(result) != ZSTD_error_dstSize_tooSmall) {
+      fail_damaged("a compressed record does not decode");
+    }
   }
-  return bytes;
 }
 
 }  // namespace ckptfs

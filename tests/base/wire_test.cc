@@ -66,7 +66,8 @@ TEST(Wire, ACountMustFitItsRecord) {
 }
 
 TEST(Metadata, RoundTrips) {
-  for (const Bytes& plain : {Bytes{}, Bytes(10'000, 7), test::random_bytes(10'000, 1)}) {
+  for (const Bytes& plain :
+       {Bytes{}, Bytes(10'000, 7), Bytes(5 * kMiB, 7), test::random_bytes(10'000, 1)}) {
     EXPECT_EQ(decompress_metadata(compress_metadata(plain), plain.size()), plain);
   }
   EXPECT_LT(compress_metadata(Bytes(10'000, 7)).size(), 100U);

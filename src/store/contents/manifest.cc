@@ -1,6 +1,8 @@
 #include "store/contents/manifest.h"
 
 #include "base/error.h"
+#include "formats/findings.h"
+#include "formats/saturating.h"
 
 namespace ckptfs {
 namespace {
@@ -51,8 +53,11 @@ formats::Tensor read_tensor(WireReader& reader, uint64_t previous_offset) {
   formats::Tensor tensor;
   tensor.name = reader.text();
   for (size_t keys = reader.count(); keys > 0; --keys) {
-    const auto kind = static_cast<formats::Key::Kind>(reader.number());
-    tensor.path.push_back({kind, reader.text()});
+    const uint64_t kind = reader.number();
+    if (kind > static_cast<uint8_t>(formats::Key::Kind::position)) {
+      fail_damaged("a stored tensor has a key of unknown kind {}", kind);
+    }
+    tensor.path.push_back({static_cast<formats::Key::Kind>(kind), reader.text()});
   }
   tensor.dtype = dtype_from_number(reader.number());
   tensor.foreign_type = reader.text();
@@ -60,6 +65,13 @@ formats::Tensor read_tensor(WireReader& reader, uint64_t previous_offset) {
   tensor.strides = read_numbers(reader);
   tensor.offset = previous_offset + reader.signed_number();
   return tensor;
+}
+
+bool lies_inside(const formats::Tensor& tensor, uint64_t file_size) {
+  return tensor.shape.size() <= formats::kMaxRank &&
+         (tensor.strides.empty() || tensor.strides.size() == tensor.shape.size()) &&
+         tensor.elements() <= formats::kMaxElements &&
+         formats::saturating_add(tensor.offset, tensor.span()) <= file_size;
 }
 
 }  // namespace
@@ -73,12 +85,13 @@ void write_ranges(WireWriter& writer, const std::vector<Range>& ranges) {
   }
 }
 
-std::vector<Range> read_ranges(WireReader& reader) {
+std::vector<Range> read_ranges(WireReader& reader, uint64_t file_size) {
   std::vector<Range> ranges(reader.count());
   uint64_t end = 0;
   for (Range& range : ranges) {
-    range.begin = end + reader.number();
-    range.end = end = range.begin + reader.number();
+    range.begin = formats::saturating_add(end, reader.number());
+    range.end = end = formats::saturating_add(range.begin, reader.number());
+    if (end > file_size) fail_damaged("a stored range lies outside its file");
   }
   return ranges;
 }
@@ -112,10 +125,10 @@ Manifest Manifest::parse(ByteView bytes) {
   WireReader reader(plain);
   const uint64_t size = reader.number();
   std::vector<Run> runs;
-  for (const Range& place : read_ranges(reader)) {
+  for (const Range& place : read_ranges(reader, size)) {
     runs.push_back({place.begin, place.size(), dtype_from_number(reader.number())});
   }
-  Manifest manifest{BlockMap(size, std::move(runs)), read_ids(reader), read_ranges(reader),
+  Manifest manifest{BlockMap(size, std::move(runs)), read_ids(reader), read_ranges(reader, size),
                     read_ids(reader)};
   if (manifest.blocks.size() != manifest.map.block_count()) {
     fail_damaged("a manifest lists the wrong number of blocks");
@@ -140,7 +153,7 @@ Bytes serialize_layout(const formats::Layout& layout) {
   return writer.take();
 }
 
-formats::Layout parse_layout(ByteView bytes, const std::vector<Run>& runs) {
+formats::Layout parse_layout(ByteView bytes, const BlockMap& map) {
   WireReader reader(bytes);
   formats::Layout layout;
   layout.format = reader.text();
@@ -149,8 +162,11 @@ formats::Layout parse_layout(ByteView bytes, const std::vector<Run>& runs) {
   for (size_t tensors = reader.count(); tensors > 0; --tensors) {
     const uint64_t offset = layout.tensors.empty() ? 0 : layout.tensors.back().offset;
     layout.tensors.push_back(read_tensor(reader, offset));
+    if (!lies_inside(layout.tensors.back(), map.file_size())) {
+      fail_damaged("a stored tensor lies outside its file");
+    }
   }
-  for (const Run& run : runs) {
+  for (const Run& run : map.runs()) {
     layout.regions.push_back({reader.text(), run.dtype, run.offset, run.size, reader.number()});
   }
   return layout;

@@ -24,10 +24,12 @@ struct Manifest {
 };
 
 Bytes serialize_layout(const formats::Layout& layout);
-// Takes the regions' places and types from `runs`.
-formats::Layout parse_layout(ByteView bytes, const std::vector<Run>& runs);
+// Takes the regions' places and types from `map`. Throws a damage error for a tensor that does not
+// lie inside the file.
+formats::Layout parse_layout(ByteView bytes, const BlockMap& map);
 
 void write_ranges(WireWriter& writer, const std::vector<Range>& ranges);
-std::vector<Range> read_ranges(WireReader& reader);
+// Throws a damage error for a range that ends past `file_size`.
+std::vector<Range> read_ranges(WireReader& reader, uint64_t file_size);
 
 }  // namespace ckptfs

@@ -1,5 +1,6 @@
 #include "store/contents/overlay.h"
 
+#include "base/error.h"
 #include "store/contents/manifest.h"
 
 namespace ckptfs {
@@ -15,7 +16,8 @@ Bytes Overlay::serialize() const {
 Overlay Overlay::parse(ByteView bytes) {
   WireReader reader(bytes);
   Overlay overlay{.size = reader.number(), .inherited = reader.number()};
-  for (const Range& range : read_ranges(reader)) overlay.written.add(range);
+  if (overlay.inherited > overlay.size) fail_damaged("a staged file inherits more than its size");
+  for (const Range& range : read_ranges(reader, overlay.size)) overlay.written.add(range);
   return overlay;
 }
 

@@ -47,7 +47,7 @@ formats::Layout read_layout(const Manifest& manifest, BlockDecoder& decoder) {
   if (manifest.layout_blocks.empty()) return {};
   WireWriter joined;
   for (const BlockId id : manifest.layout_blocks) joined.raw(decoder.decode(id).view());
-  return parse_layout(joined.bytes(), manifest.map.runs());
+  return parse_layout(joined.bytes(), manifest.map);
 }
 
 }  // namespace ckptfs
