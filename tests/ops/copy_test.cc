@@ -139,6 +139,24 @@ TEST_F(CopyTest, LinksThatLeadOutAreReportedAndNeverFollowed) {
   EXPECT_EQ(export_error("tag/up", "out2"), ENOENT);
 }
 
+TEST_F(CopyTest, NoTensorNameLeadsOutOfACopyOfParams) {
+  std::vector<NamedTensor> tensors;
+  for (const std::string& name : {std::string("../../up"), temp_ / "absolute", std::string(".."),
+                                  std::string("."), std::string("a\0/b", 4)}) {
+    tensors.push_back(random_weights(name, DType::f32, {2}, 1));
+  }
+  write_file(temp_ / "in/model.bin", safetensors_bytes(tensors));
+  ASSERT_EQ(import_error("in", "tag"), 0);
+  ASSERT_EQ(export_error("tag/.params/model.bin", "a/b/out"), 0);
+  size_t arrays = 0;
+  for (const fs::path path : fs::recursive_directory_iterator(temp_.path())) {
+    if (path.extension() != ".npy") continue;
+    EXPECT_EQ(path.parent_path(), temp_ / "a/b/out");
+    ++arrays;
+  }
+  EXPECT_EQ(arrays, tensors.size());
+}
+
 TEST_F(CopyTest, ExportOverwritesNothing) {
   ASSERT_EQ(import_error("in", "tag"), 0);
   write_file(temp_ / "full/model.bin", bytes_of("mine"));
