@@ -12,6 +12,10 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   language: 'cpp')
 
+if get_option('fuzzer')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
+endif
+
 threads = dependency('threads')
 fmt = dependency('fmt')
 spdlog = dependency('spdlog')

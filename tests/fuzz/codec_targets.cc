@@ -1,0 +1,177 @@
+// The input is a Preamble, a base, and then a payload to decode or a block to encode.
+
+#include <algorithm>
+
+#include "codec/synthetic.h"
+#include "fuzz/target.h"
+#include "support/files.h"
+
+namespace ckptfs::fuzz {
+namespace {
+
+struct Preamble {
+  uint8_t coding =
+      0;  // for a round trip: if odd, the block is given as its difference from the base
+  uint8_t dtype = 0;
+  uint16_t base_size = 0;  // in the input; the base repeats to fill its block
+  uint32_t last_element = 0;
+  uint16_t row_elements = 0;
+  uint16_t first_column = 0;
+};
+
+// Large blocks are slow, so chance alone seldom asks for one.
+constexpr uint32_t kLargeBlock = 0xb1000000;
+constexpr size_t kSmallBlockElements = 8192;
+
+struct BlockCase {
+  uint8_t coding = 0;
+  codec::BlockShape shape;
+  Bytes base;
+  ByteView rest;
+};
+
+Bytes repeated(ByteView pattern, size_t size) {
+  Bytes bytes(size);
+  for (size_t at = 0; at < size && !pattern.empty(); at += pattern.size()) {
+    copy_bytes(pattern.first(std::min(pattern.size(), size - at)), &bytes[at]);
+  }
+  return bytes;
+}
+
+std::optional<BlockCase> read_case(ByteView input) {
+  if (input.size() < sizeof(Preamble)) return std::nullopt;
+  const auto preamble = load<Preamble>(input.data());
+  input = input.subspan(sizeof(Preamble));
+  if (preamble.base_size > input.size()) return std::nullopt;
+  const DType dtype = dtype_from_number(preamble.dtype % kDTypeCount);
+  const bool is_large = preamble.last_element >> 24 == kLargeBlock >> 24;
+  const size_t count =
+      1 + preamble.last_element % (is_large ? codec::kBlockElements : kSmallBlockElements);
+  return BlockCase{preamble.coding,
+                   {dtype, preamble.row_elements, preamble.first_column},
+                   repeated(input.first(preamble.base_size), count * size_of(dtype)),
+                   input.subspan(preamble.base_size)};
+}
+
+Bytes write_case(codec::Coding coding, const test::Pair& pair, ByteView base, ByteView rest) {
+  const size_t count = pair.next.size() / size_of(pair.shape.dtype);
+  Bytes input(sizeof(Preamble));
+  store(input.data(),
+        Preamble{static_cast<uint8_t>(coding), static_cast<uint8_t>(pair.shape.dtype),
+                 static_cast<uint16_t>(base.size()),
+                 static_cast<uint32_t>(count - 1) | (count > kSmallBlockElements ? kLargeBlock : 0),
+                 static_cast<uint16_t>(pair.shape.row_elements)});
+  for (const ByteView part : {base, rest}) input.insert(input.end(), part.begin(), part.end());
+  return input;
+}
+
+// ASan does not see into lz4 and zstd, so the block also lies, unaligned, between two fences.
+bool decodes_to(codec::Coding coding, const BlockCase& given, ByteView payload, ByteView expected) {
+  constexpr size_t kFence = 65;
+  Bytes fenced(given.base.size() + 2 * kFence, 0xa5);
+  Bytes wanted = fenced;
+  copy_bytes(given.base, &fenced[kFence]);
+  copy_bytes(expected, &wanted[kFence]);
+  codec::decode(coding, given.shape.dtype, payload, {&fenced[kFence], given.base.size()});
+  return same_bytes(fenced, wanted);
+}
+
+bool check_decode(ByteView input) {
+  const std::optional<BlockCase> given = read_case(input);
+  if (!given) return false;
+  const Bytes payload(given->rest.begin(), given->rest.end());
+  Bytes block = given->base;
+  codec::Coding coding{};
+  const bool is_sound = is_undamaged([&] {
+    coding = codec::coding_from_number(given->coding);
+    codec::decode(coding, given->shape.dtype, payload, block);
+  });
+  require(!is_sound || decodes_to(coding, *given, payload, block),
+          "a payload always decodes to the same bytes, and writes no others");
+  return is_sound;
+}
+
+bool check_round_trip(ByteView input) {
+  const std::optional<BlockCase> given = read_case(input);
+  if (!given) return false;
+  Bytes block = repeated(given->rest, given->base.size());
+  if (given->coding % 2 == 1) {
+    block = given->base;
+    for (size_t i = 0; i < std::min(block.size(), given->rest.size()); ++i) {
+      block[i] ^= given->rest[i];
+    }
+  }
+  const auto check = [&](const codec::Encoded& encoded) {
+    require(encoded.payload.size() <= block.size(), "no payload is larger than its block");
+    require(decodes_to(encoded.coding, *given, encoded.payload, block), "a block comes back exact");
+  };
+  check(codec::encode_alone(given->shape, block));
+  if (const auto delta = codec::encode_delta(given->shape, block, given->base)) check(*delta);
+  codec::estimate_delta(given->shape, block, given->base);
+  return true;
+}
+
+// Between them they call for every coding.
+std::vector<test::Pair> seed_pairs() {
+  std::vector<test::Pair> pairs;
+  for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16, DType::f8_e4m3,
+                            DType::i64, DType::i32, DType::i16, DType::i8}) {
+    const size_t count = 4000 / size_of(dtype);
+    pairs.push_back(test::train({.dtype = dtype, .count = count}));
+    pairs.push_back(test::train({.dtype = dtype, .count = count, .step = 0.3, .touched = 0.02}));
+    pairs.push_back(test::train({.dtype = dtype, .count = count, .touched = 0.5, .row = 50}));
+  }
+  pairs.push_back(test::train({.dtype = DType::bf16, .count = 4000, .step = 0.0005}));
+  pairs.push_back(test::widened(test::train({.dtype = DType::bf16, .count = 1000})));
+  test::Pair untyped = test::train({.count = 2000, .step = 0.0001});
+  untyped.shape = {};
+  pairs.push_back(untyped);
+  test::Pair moved{{}, test::random_bytes(1000, 1), test::random_bytes(1000, 1)};
+  std::rotate(moved.next.begin(), moved.next.begin() + 301, moved.next.end());
+  pairs.push_back(moved);
+  pairs.push_back({{}, Bytes(500), repeated(bytes_of("step and loss"), 500)});
+  return pairs;
+}
+
+std::vector<Bytes> decode_seeds() {
+  std::vector<Bytes> seeds;
+  const auto add = [&](const test::Pair& pair, size_t period) {
+    const codec::Encoded alone = codec::encode_alone(pair.shape, pair.next);
+    seeds.push_back(write_case(alone.coding, pair, {}, alone.payload));
+    if (const auto delta = codec::encode_delta(pair.shape, pair.next, pair.base)) {
+      seeds.push_back(write_case(delta->coding, pair, {pair.base.data(), period}, delta->payload));
+    }
+  };
+  for (const test::Pair& pair : seed_pairs()) {
+    add(pair, pair.base.size());
+    // A short base leaves most of the input to the payload.
+    constexpr size_t kPeriod = 64;
+    test::Pair periodic = pair;
+    periodic.base = repeated({pair.base.data(), kPeriod}, pair.base.size());
+    for (size_t i = 0; i < pair.next.size(); ++i) {
+      periodic.next[i] ^= pair.base[i] ^ periodic.base[i];
+    }
+    add(periodic, kPeriod);
+  }
+  return seeds;
+}
+
+std::vector<Bytes> round_trip_seeds() {
+  std::vector<Bytes> seeds;
+  for (const test::Pair& pair : seed_pairs()) {
+    seeds.push_back(write_case({}, pair, pair.base, pair.next));
+  }
+  const test::Pair period = test::train({.dtype = DType::bf16, .count = 999, .step = 0.002});
+  const test::Pair full{period.shape, {}, Bytes(2 * codec::kBlockElements)};
+  seeds.push_back(write_case({}, full, period.base, period.next));
+  return seeds;
+}
+
+}  // namespace
+
+std::vector<Target> codec_targets() {
+  return {{"decode", check_decode, decode_seeds},
+          {"round_trip", check_round_trip, round_trip_seeds}};
+}
+
+}  // namespace ckptfs::fuzz
