@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codec/cast.h"
 #include "codec/synthetic.h"
 #include "fuzz/target.h"
 #include "support/files.h"
@@ -72,7 +73,8 @@ bool decodes_to(codec::Coding coding, const BlockCase& given, ByteView payload, 
   Bytes wanted = fenced;
   copy_bytes(given.base, &fenced[kFence]);
   copy_bytes(expected, &wanted[kFence]);
-  codec::decode(coding, given.shape.dtype, payload, {&fenced[kFence], given.base.size()});
+  codec::decode(coding, given.shape.dtype, payload, {&fenced[kFence], given.base.size()},
+                given.base);
   return same_bytes(fenced, wanted);
 }
 
@@ -84,7 +86,7 @@ bool check_decode(ByteView input) {
   codec::Coding coding{};
   const bool is_sound = is_undamaged([&] {
     coding = codec::coding_from_number(given->coding);
-    codec::decode(coding, given->shape.dtype, payload, block);
+    codec::decode(coding, given->shape.dtype, payload, block, given->base);
   });
   require(!is_sound || decodes_to(coding, *given, payload, block),
           "a payload always decodes to the same bytes, and writes no others");
@@ -111,7 +113,44 @@ bool check_round_trip(ByteView input) {
   return true;
 }
 
-// Between them they call for every coding.
+// The base fills both f32 blocks, and the rest is tried both as a payload and as a block.
+bool check_cast(ByteView input) {
+  const std::optional<BlockCase> given = read_case(input);
+  if (!given) return false;
+  const size_t count = given->base.size() / 4;
+  if (count == 0) return false;
+  const DType dtype = given->coding % 2 == 0 ? DType::bf16 : DType::f16;
+  const Bytes wide = repeated(given->base, count * 4);
+  Bytes decoded(count * 2);
+  const bool is_sound =
+      is_undamaged([&] { codec::decode_cast(dtype, given->rest, wide, wide, decoded); });
+
+  const Bytes block = repeated(given->rest, decoded.size());
+  const size_t extra_end = given->shape.row_elements % (count + 1);
+  const codec::CastSource source{wide, given->shape.first_column % count,
+                                 extra_end == 0 ? ByteView() : wide, extra_end};
+  if (const auto encoded = codec::encode_cast(dtype, block, source)) {
+    codec::decode_cast(dtype, encoded->payload, source.base, source.extra, decoded);
+    require(same_bytes(decoded, block), "a cast comes back exact");
+  }
+  return is_sound;
+}
+
+std::vector<Bytes> cast_seeds() {
+  std::vector<Bytes> seeds;
+  for (const double touched : {0.0, 0.02, 1.0}) {
+    const test::Pair pair = test::train({.count = 500, .touched = touched});
+    Bytes block(pair.next.size() / 2);
+    codec::narrow_from_f32(DType::bf16, pair.next, block);
+    seeds.push_back(write_case({}, pair, pair.base, block));
+    if (const auto encoded = codec::encode_cast(DType::bf16, block, {pair.base})) {
+      seeds.push_back(write_case({}, pair, pair.base, encoded->payload));
+    }
+  }
+  return seeds;
+}
+
+// Between them they call for every coding that encode_alone() and encode_delta() can choose.
 std::vector<test::Pair> seed_pairs() {
   std::vector<test::Pair> pairs;
   for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16, DType::f8_e4m3,
@@ -171,7 +210,8 @@ std::vector<Bytes> round_trip_seeds() {
 
 std::vector<Target> codec_targets() {
   return {{"decode", check_decode, decode_seeds},
-          {"round_trip", check_round_trip, round_trip_seeds}};
+          {"round_trip", check_round_trip, round_trip_seeds},
+          {"cast", check_cast, cast_seeds}};
 }
 
 }  // namespace ckptfs::fuzz

@@ -69,16 +69,25 @@ TEST(Fuzz, FindingsStayFixed) {
   EXPECT_GT(replayed, 0U);
 }
 
-TEST(Fuzz, EveryCodingHasASeedThatDecodes) {
+TEST(Fuzz, SeedsCoverTheEncodersCodings) {
   const Target target = target_named("decode");
-  std::set<uint8_t> seeded;
+  std::set<codec::Coding> seeded;
   for (const Bytes& seed : target.seeds()) {
     EXPECT_TRUE(target.check(seed));
-    seeded.insert(seed[0]);
+    seeded.insert(codec::coding_from_number(seed[0]));
   }
-  for (uint64_t number = 0; number <= UINT8_MAX; ++number) {
-    const bool exists = is_undamaged([&] { codec::coding_from_number(number); });
-    EXPECT_EQ(seeded.contains(number), exists) << "coding " << number;
+  using enum codec::Coding;
+  for (const auto coding : {raw, lz4, dense, sparse_delta, dense_delta, patch, retyped_delta}) {
+    EXPECT_TRUE(seeded.contains(coding)) << codec::name_of(coding);
+  }
+}
+
+TEST(Fuzz, EveryCodingBearsThePayloadsOfTheOthers) {
+  const Target target = target_named("decode");
+  for (Bytes seed : target.seeds()) {
+    for (seed[0] = 0; is_undamaged([&] { codec::coding_from_number(seed[0]); }); ++seed[0]) {
+      ASSERT_NO_THROW(target.check(seed)) << "coding " << int{seed[0]};
+    }
   }
 }
 
