@@ -20,13 +20,13 @@ Target& chosen_target() {
   return target;
 }
 
-void take_option(const std::string& option) {
+void take_option(std::string_view option) {
   for (const Target& target : all_targets()) {
     if (option == "--list") fmt::print("{}\n", target.name);
     if (option == "--target=" + target.name) chosen_target() = target;
   }
   if (option.starts_with("--seeds=") && chosen_target().seeds) {
-    const std::string folder = option.substr(option.find('=') + 1);
+    const std::string_view folder = option.substr(option.find('=') + 1);
     size_t number = 0;
     for (const Bytes& seed : chosen_target().seeds()) {
       test::write_file(fmt::format("{}/seed-{}", folder, ++number), seed);
@@ -36,10 +36,9 @@ void take_option(const std::string& option) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming,readability-non-const-parameter,concurrency-mt-unsafe)
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   bool lists = false;
-  for (const std::string option : std::span(*argv, *argc)) {
+  for (const std::string_view option : std::span(*argv, *argc)) {
     take_option(option);
     lists |= option == "--list";
   }
@@ -57,6 +56,5 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   require(std::clock() - start <= kMostCpuTime, "an input takes bounded time");
   return 0;
 }
-// NOLINTEND(readability-identifier-naming,readability-non-const-parameter,concurrency-mt-unsafe)
 
 }  // namespace ckptfs::fuzz

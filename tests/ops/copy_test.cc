@@ -149,7 +149,8 @@ TEST_F(CopyTest, NoTensorNameLeadsOutOfACopyOfParams) {
   ASSERT_EQ(import_error("in", "tag"), 0);
   ASSERT_EQ(export_error("tag/.params/model.bin", "a/b/out"), 0);
   size_t arrays = 0;
-  for (const fs::path path : fs::recursive_directory_iterator(temp_.path())) {
+  for (const auto& entry : fs::recursive_directory_iterator(temp_.path())) {
+    const fs::path& path = entry.path();
     if (path.extension() != ".npy") continue;
     EXPECT_EQ(path.parent_path(), temp_ / "a/b/out");
     ++arrays;

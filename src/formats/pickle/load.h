@@ -15,7 +15,7 @@ bool has_signature(ByteView head);
 
 // Reads the pickle (protocols 0 to 5) that starts at `begin` and stops by `end`. It imports and
 // calls nothing, does not recurse, and skips over bytes objects. Throws ENODATA when the file ends
-// first, EFBIG past a limit and a damage error for nonsense. Thread-safe.
+// first, EFBIG past a limit, ENOTSUP for a later protocol and damage for nonsense. Thread-safe.
 Document load(const ByteSource& file, uint64_t begin, uint64_t end, Budget& budget);
 Document load(const ByteSource& file);
 
