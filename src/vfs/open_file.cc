@@ -1,5 +1,6 @@
 #include "vfs/open_file.h"
 
+#include "store/contents/prefix.h"
 #include "store/names/history.h"
 #include "store/names/names.h"
 
@@ -74,25 +75,40 @@ Inode OpenFile::edit(const std::function<void(Inode&)>& edit) {
 
 bool OpenFile::starts_overwrite(Writer& writer, uint64_t from) {
   const bool is_first = !std::exchange(writer.has_written, true);
-  // Appending loses nothing, and a file that is still open holds no finished version.
-  return is_first && content_ && from < content_->size() && !content_->is_open();
+  // A file that is still open holds no newer finished version.
+  if (is_first && content_ && !content_->is_open()) finished_size_ = content_->size();
+  return from < finished_size_;  // Appending loses nothing.
+}
+
+void OpenFile::pack_edits() {
+  try {
+    store_.upkeep().sync({});
+  } catch (const Error&) {
+    if (!content_->manifest()) throw;  // Otherwise the trouble is another file's.
+  }
 }
 
 void OpenFile::replace_content(Start start, bool keep_version) {
   const bool inherits = start == Start::as_before && content_ && content_->size() > 0;
-  if (inherits && content_->staged_depth() >= kMostStagedEdits) store_.upkeep().sync({});
+  if (inherits && content_->staged_depth() >= kMostStagedEdits) pack_edits();
   const Time now = store_.os().now();
   ContentId id = 0;
   store_.index.write([&](Db& db) {
     Inode inode = current(db);
     if (content_) content_->seal(db);
     const std::optional<std::string> path = keep_version ? names::path_of(db, ino_) : std::nullopt;
-    if (path) history::note_overwritten(db, *path, names::insert_copy(db, inode), now);
+    if (path) {
+      Inode version = inode;
+      if (inode.size > finished_size_)
+        version.content = insert_prefix(db, *content_, finished_size_);
+      history::note_overwritten(db, *path, names::insert_copy(db, version), now);
+    }
     id = start == Start::empty ? 0 : Contents::insert(db, inherits ? content_.get() : nullptr);
     inode.content = id;
     inode.mtime = inode.ctime = now;
     names::update(db, inode);
   });
+  if (keep_version) finished_size_ = 0;
   modified_.reset();
   loaded_ = false;
   const std::shared_ptr<Content> previous = std::move(content_);
@@ -104,15 +120,27 @@ void OpenFile::apply(const std::function<bool(Content&)>& change) {
   modified_ = store_.os().now();
 }
 
+void OpenFile::admit_and_write(Writer& writer, uint64_t offset, ByteView bytes) {
+  for (bool is_retry = false;; is_retry = true) {
+    store_.upkeep().admit(bytes.size());
+    try {
+      const std::lock_guard lock(mutex_);
+      load();
+      if (starts_overwrite(writer, offset)) replace_content(Start::as_before, true);
+      return apply([&](Content& content) { return content.write(offset, bytes); });
+    } catch (const Error& error) {
+      if (is_retry || !error.is_out_of_space()) throw;
+      // Another program took the room. This has admit() look again, and give up trash.
+      store_.upkeep().wake();
+    }
+  }
+}
+
 void OpenFile::write(Writer& writer, uint64_t offset, ByteView bytes) {
   if (bytes.empty()) return;
   require_possible_size(offset, bytes.size());
   try {
-    store_.upkeep().admit(bytes.size());
-    const std::lock_guard lock(mutex_);
-    load();
-    if (starts_overwrite(writer, offset)) replace_content(Start::as_before, true);
-    apply([&](Content& content) { return content.write(offset, bytes); });
+    admit_and_write(writer, offset, bytes);
   } catch (const Error&) {
     // The writer will close a file that lacks these bytes, and its format may not show that.
     const std::lock_guard lock(mutex_);
@@ -121,18 +149,25 @@ void OpenFile::write(Writer& writer, uint64_t offset, ByteView bytes) {
   }
 }
 
-void OpenFile::truncate(Writer& writer, uint64_t size) {
+bool OpenFile::truncate(Writer& writer, uint64_t size) {
   require_possible_size(0, size);
   const std::lock_guard lock(mutex_);
   load();
-  if (size == (content_ ? content_->size() : 0)) {
+  const bool has_writer = content_ && content_->is_open();
+  const uint64_t before = content_ ? content_->size() : 0;
+  if (size == before) {
     modified_ = store_.os().now();
-    return;
+    return has_writer;
   }
-  const bool keep_version = starts_overwrite(writer, size);
-  if (size == 0) return replace_content(Start::empty, keep_version);
-  if (keep_version) replace_content(Start::as_before, true);
-  apply([&](Content& content) { return content.truncate(size); });
+  // Extending leaves a hole, and so ends the complete version as surely as cutting does.
+  const bool keep_version = starts_overwrite(writer, size > before ? 0 : size);
+  if (size == 0) {
+    replace_content(Start::empty, keep_version);
+  } else {
+    if (keep_version) replace_content(Start::as_before, true);
+    apply([&](Content& content) { return content.truncate(size); });
+  }
+  return has_writer;
 }
 
 void OpenFile::flush() {

@@ -8,7 +8,7 @@ namespace ckptfs {
 // is not yet in the index. It pins its inode. Thread-safe; its lock is taken before the index's.
 class OpenFile {
  public:
-  // One handle's changes. The first of them decides whether a version is kept.
+  // One handle's changes. What the first of them finds is the version to keep.
   struct Writer {
     bool has_written = false;
   };
@@ -23,7 +23,8 @@ class OpenFile {
   Inode edit(const std::function<void(Inode&)>& edit);
 
   void write(Writer& writer, uint64_t offset, ByteView bytes);
-  void truncate(Writer& writer, uint64_t size);
+  // Returns whether a writer was at work, whose close is yet to come.
+  bool truncate(Writer& writer, uint64_t size);
   // Records the changes so far as closed.
   void flush();
   void sync();
@@ -34,6 +35,8 @@ class OpenFile {
   void load();
   bool starts_overwrite(Writer& writer, uint64_t from);
   void replace_content(Start start, bool keep_version);
+  void admit_and_write(Writer& writer, uint64_t offset, ByteView bytes);
+  void pack_edits();
   void apply(const std::function<bool(Content&)>& change);
   Inode current(Db& db) const;
   void record(const std::function<void(Inode&)>& edit);
@@ -43,6 +46,8 @@ class OpenFile {
   std::mutex mutex_;
   bool loaded_ = false;
   std::shared_ptr<Content> content_;
+  // The size of the finished version that the file still begins with; 0 once that is in history.
+  uint64_t finished_size_ = 0;
   std::optional<Time> modified_;
 };
 

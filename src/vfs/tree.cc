@@ -49,6 +49,7 @@ struct Tree::Parts {
   void transact(std::initializer_list<Ino> inodes, const std::function<void(Db&, Time)>& change) {
     require_changeable(inodes);
     store.index.write([&](Db& db) { change(db, store.os().now()); });
+    virtuals.let_go();
   }
 
   void change_xattrs(Ino ino, const std::function<void(Db&)>& change) {
@@ -185,11 +186,8 @@ Inode Tree::change(Ino ino, const AttributeChange& change) {
   if (change.size) {
     require_regular(file->attributes());
     // With a writer at work, it is that writer's close that finishes the file.
-    const auto before = file->content();
-    const bool has_writer = before && before->is_open();
     OpenFile::Writer writer;
-    file->truncate(writer, *change.size);
-    if (!has_writer) file->flush();
+    if (!file->truncate(writer, *change.size)) file->flush();
   }
   return file->edit([&](Inode& inode) {
     if (change.mode) inode.mode = (inode.mode & S_IFMT) | (*change.mode & ~S_IFMT);
@@ -235,6 +233,7 @@ std::unique_ptr<Handle> Tree::open(Ino ino, int flags) {
   const auto file = parts_->files.open(ino);
   require_regular(file->attributes());
   auto handle = stored_handle(store(), file, writable);
+  if (writable) parts_->virtuals.let_go();
   if (truncates) handle->truncate(0);
   return handle;
 }

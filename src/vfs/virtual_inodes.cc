@@ -48,7 +48,10 @@ std::optional<Inode> VirtualInodes::lookup(Ino directory, std::string_view name,
   const auto [slot, is_new] = entries_.try_emplace(ino, Entry{directory, std::string(name)});
   Entry& known = slot->second;
   known.attributes = attributes;
-  if (retain && known.references++ == 0) known.node = std::move(found);
+  if (retain) {
+    ++known.references;
+    nodes_.try_emplace(ino, std::move(found));
+  }
   if (!retain && is_new) unretained_.push_back(ino);
   if (unretained_.size() > kRememberedNames) {
     const auto oldest = entries_.find(unretained_.front());
@@ -67,8 +70,8 @@ VirtualInodes::Entry VirtualInodes::entry(Ino ino) {
 }
 
 std::shared_ptr<const VirtualNode> VirtualInodes::node(Ino ino) {
+  if (const std::lock_guard lock(mutex_); nodes_.contains(ino)) return nodes_.at(ino);
   const Entry known = entry(ino);
-  if (known.node) return known.node;
   auto made = make(known.parent, known.name);
   if (!made || virtual_number(known.parent, known.name, made->version()) != ino) {
     fail(ESTALE, "the file behind {} has changed", known.name);
@@ -95,7 +98,8 @@ void VirtualInodes::retain(Ino ino) {
   const std::lock_guard lock(mutex_);
   Entry& held =
       entries_.try_emplace(ino, Entry{known.parent, known.name, known.attributes}).first->second;
-  if (held.references++ == 0) held.node = made;
+  ++held.references;
+  nodes_.try_emplace(ino, made);
 }
 
 void VirtualInodes::release(Ino ino, uint64_t references) {
@@ -103,7 +107,15 @@ void VirtualInodes::release(Ino ino, uint64_t references) {
   const auto known = entries_.find(ino);
   if (known == entries_.end()) return;
   known->second.references -= std::min(references, known->second.references);
-  if (known->second.references == 0) entries_.erase(known);
+  if (known->second.references > 0) return;
+  entries_.erase(known);
+  nodes_.erase(ino);
+}
+
+void VirtualInodes::let_go() {
+  decltype(nodes_) dropped;  // destroyed outside the lock
+  const std::lock_guard lock(mutex_);
+  dropped.swap(nodes_);
 }
 
 }  // namespace ckptfs

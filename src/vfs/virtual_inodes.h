@@ -24,6 +24,9 @@ class VirtualInodes {
 
   void retain(Ino ino);
   void release(Ino ino, uint64_t references);
+  // Drops all nodes, for when stored files change. The kernel retains names for as long as it has
+  // memory, which must not keep a deleted file's space.
+  void let_go();
 
  private:
   struct Entry {
@@ -31,7 +34,6 @@ class VirtualInodes {
     std::string name;
     Inode attributes;
     uint64_t references = 0;
-    std::shared_ptr<const VirtualNode> node;  // while retained
   };
 
   Entry entry(Ino ino);
@@ -40,7 +42,8 @@ class VirtualInodes {
   Tree& tree_;
   std::mutex mutex_;
   std::unordered_map<Ino, Entry> entries_;
-  std::deque<Ino> unretained_;  // oldest first
+  std::unordered_map<Ino, std::shared_ptr<const VirtualNode>> nodes_;  // of retained entries
+  std::deque<Ino> unretained_;                                         // oldest first
 };
 
 }  // namespace ckptfs

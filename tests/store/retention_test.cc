@@ -46,6 +46,24 @@ TEST_F(Versions, AppendingKeepsNone) {
   EXPECT_EQ(store.read("log"), Bytes(40, 'x'));
 }
 
+TEST_F(Versions, GrowingAFileBeforeOverwritingItKeepsThePreviousOne) {
+  const uint64_t size = version(1).size();
+  for (const char* name : {"extended", "by-name", "appended"}) store.write(name, version(1));
+  store->change(store.ino("by-name"), {.size = size + 100});
+  store.open("by-name", O_RDWR)->write(200, bytes_of("edit"));
+  {
+    const auto extended = store.open("extended", O_RDWR);
+    extended->truncate(size + 100);
+    extended->write(200, bytes_of("edit"));
+    const auto appended = store.open("appended", O_RDWR);
+    appended->write(size, bytes_of("more"));
+    appended->write(200, bytes_of("edit"));
+  }
+  store.collect();
+  disk.advance(kTrash);
+  for (const char* name : {"extended", "by-name", "appended"}) expect_history(name, {1});
+}
+
 TEST_F(Versions, KeepIsRememberedByTheStore) {
   store.options().keep = 3;
   store.reopen();
