@@ -6,4 +6,5 @@ test('store', executable('store_test',
   'damage_test.cc',
   'packing_test.cc',
   'retention_test.cc',
+  'upkeep_test.cc',
   dependencies: [store_support]), timeout: 300)

@@ -228,6 +228,8 @@ void Content::make_durable(bool is_fsync) {
     lock.lock();
     failed_sync_ = error;
     flaw_ = Flaw::interrupted;
+    lock.unlock();
+    services_.index.write([&](Db& db) { record(db); });  // This object may not last.
     throw;
   }
   if (file && seen.durable.written.total() == 0) {

@@ -120,15 +120,20 @@ void Contents::make_durable() {
   std::unique_lock lock(mutex_);
   const std::vector<std::shared_ptr<Content>> unrecorded = unrecorded_;
   lock.unlock();
+  // One file's trouble must not keep the others from the disk.
+  std::exception_ptr failure;
   for (const auto& content : unrecorded) {
-    content->make_durable(false);
-    const std::lock_guard again(mutex_);
-    std::erase(unrecorded_, content);
+    try {
+      content->make_durable(false);
+      const std::lock_guard again(mutex_);
+      std::erase(unrecorded_, content);
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
   }
 
   const std::vector<ContentId> ids =
       services_.index.read()->numbers("SELECT id FROM contents WHERE staged ORDER BY writing, id");
-  std::exception_ptr failure;
   for (const ContentId id : ids) {
     try {
       const std::shared_ptr<Content> content = open(id);
@@ -136,7 +141,7 @@ void Contents::make_durable() {
       if (content->is_durable() || (content->is_open() && age < kOpenFileSyncPeriod)) continue;
       content->make_durable(false);
     } catch (const Error&) {
-      // One file's trouble must not keep the others from the disk. A collected file has none.
+      // A file that was collected meanwhile needs no syncing.
       const auto db = services_.index.read();
       if (db->number("SELECT staged FROM contents WHERE id = ?", {id}) != 0) {
         failure = std::current_exception();

@@ -132,6 +132,7 @@ void Index::write(const std::function<void(Db&)>& change) {
 
 void Index::transact(const std::function<void(Db&)>& change) {
   if (failed_sync_) throw Error(*failed_sync_);
+  const int64_t changes = sqlite3_total_changes64(writer_->native());
   try {
     in_transaction(*writer_, change);
   } catch (const Error& error) {
@@ -141,7 +142,8 @@ void Index::transact(const std::function<void(Db&)>& change) {
     writer_->run("PRAGMA wal_checkpoint(RESTART)");
     in_transaction(*writer_, change);
   }
-  ++commits_;
+  // A commit that changed nothing must not set off syncing and collection.
+  if (sqlite3_total_changes64(writer_->native()) != changes) ++commits_;
 }
 
 void Index::sync() {

@@ -61,13 +61,18 @@ Verdicts judge_history(Core& core, Time now) {
 }
 
 void drop_entries(Core& core, std::span<const history::Entry> entries) {
-  if (entries.empty()) return;
-  core.index.write([&](Db& db) {
-    for (const auto& entry : entries) {
-      // A version that went to the trash meanwhile starts its time there.
-      db.run("DELETE FROM history WHERE id = ? AND trashed = ?", {entry.id, entry.trashed});
-    }
-  });
+  // On a full disk, only a small transaction fits.
+  constexpr size_t kMostAtOnce = 256;
+  while (!entries.empty()) {
+    const auto slice = entries.first(std::min(kMostAtOnce, entries.size()));
+    entries = entries.subspan(slice.size());
+    core.index.write([&](Db& db) {
+      for (const auto& entry : slice) {
+        // A version that went to the trash meanwhile starts its time there.
+        db.run("DELETE FROM history WHERE id = ? AND trashed = ?", {entry.id, entry.trashed});
+      }
+    });
+  }
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ constexpr Time kTick = kSecond;
 // has not had to share the CPU. It waits no longer than kLongestWait.
 constexpr Time kQuietBeforePacking = kSecond / 4;
 constexpr Time kLongestWait = 10 * kSecond;
+constexpr Time kLongestRestAfterFailure = 64 * kTick;
 constexpr uint64_t kLargestAllowance = 64 * kMiB;
 
 }  // namespace
@@ -132,6 +133,7 @@ void Upkeep::run_packing_loop() {
     if (closing_) fail(ECANCELED, "the store is closing");
   };
   Time tidied_at = core_.os().now();
+  Time pause = kTick;
   while (rest(kTick, true)) {
     for (Time waited = 0; waited < kLongestWait; waited += kQuietBeforePacking / 2) {
       if (std::abs(core_.os().now() - last_write_) >= kQuietBeforePacking) break;
@@ -140,8 +142,13 @@ void Upkeep::run_packing_loop() {
     if (waiting_turns_ > 0) continue;
     const std::lock_guard turn(turn_mutex_);
     attempt("packing", [&] { pack(heartbeat, false); });
-    if (std::abs(core_.os().now() - tidied_at) < kTick) continue;
-    attempt("collecting", [&] { tidy(heartbeat); });
+    if (std::abs(core_.os().now() - tidied_at) < pause) continue;
+    // A collection that keeps failing would otherwise rewrite the same blocks every second.
+    pause = std::min(2 * pause, kLongestRestAfterFailure);
+    attempt("collecting", [&] {
+      tidy(heartbeat);
+      pause = kTick;
+    });
     tidied_at = core_.os().now();
   }
 }
@@ -180,7 +187,9 @@ bool Upkeep::make_room(uint64_t wanted, const Heartbeat& heartbeat) {
   };
   expire_history(core_);
   collect(Collector::Effort::routine);
-  while (available() < wanted && shed_history(core_, false)) {
+  while (available() < wanted) {
+    heartbeat(0);  // Once cancelled, collection frees nothing, and all history would go in vain.
+    if (!shed_history(core_, false)) break;
     log_info("the disk is nearly full; dropped some trash or old versions");
     collect(Collector::Effort::thorough);
   }

@@ -1,0 +1,135 @@
+// Background work must rest when it has nothing to gain, and one file's trouble must stay its own.
+
+#include <fcntl.h>
+#include <gtest/gtest.h>
+
+#include "base/error.h"
+#include "store/store.h"
+#include "support/test_store.h"
+
+namespace ckptfs::test {
+namespace {
+
+class UpkeepTest : public testing::Test {
+ protected:
+  void TearDown() override { disk.before_change = nullptr; }
+
+  // How many changes to the disk `work` makes in paths that contain `part`.
+  int changes_in(std::string_view part, const std::function<void()>& work) {
+    std::atomic<int> count = 0;
+    disk.before_change = [&](const std::string& operation) {
+      if (operation.find(part) != std::string::npos) ++count;
+    };
+    work();
+    disk.before_change = nullptr;
+    return count;
+  }
+
+  void break_disk(const std::string& verb, const std::string& part) {
+    disk.before_change = [=](const std::string& operation) {
+      if (operation.starts_with(verb) && operation.find(part) != std::string::npos) {
+        fail(EIO, "cannot {}", operation);
+      }
+    };
+  }
+
+  SimulatedOs disk;
+  TestStore store{disk, 600 * kSecond};
+};
+
+TEST_F(UpkeepTest, AnIdleOpenFileCausesNoWrites) {
+  const auto log = store.open("log", O_WRONLY);
+  log->write(0, bytes_of("line"));
+  log->sync();
+  const auto tick = [&] {
+    store->store().upkeep().packer().pack([](uint64_t) {}, false);
+    store->store().contents.make_durable();
+    store->sync_names();
+  };
+  EXPECT_EQ(changes_in("/", tick), 0);
+}
+
+TEST_F(UpkeepTest, AFileWithNoRoomToBePackedIsNotTriedOverAndOver) {
+  disk.capacity = 32 * kMiB;
+  store.write("large", random_bytes(20 * kMiB, 1));
+  const auto hold_up_a_writer = [&] {
+    store->store().upkeep().wake();
+    store->store().upkeep().admit(1);
+  };
+  EXPECT_GT(changes_in("/packs", hold_up_a_writer), 0);
+  EXPECT_EQ(changes_in("/packs", hold_up_a_writer), 0);
+  EXPECT_EQ(store.pack_bytes(), 0);
+}
+
+TEST_F(UpkeepTest, TrashMakesRoomWhenAnotherProgramFillsTheDiskDuringAWrite) {
+  disk.capacity = 64 * kMiB;
+  store.write("old", random_bytes(12 * kMiB, 1));
+  store->sync();
+  store.remove("old");
+  const auto file = store.open("new", O_WRONLY);
+  file->write(0, bytes_of("x"));
+  disk.capacity = disk.disk_usage("/disk") + kMiB / 2;
+  const Bytes bytes = random_bytes(kMiB, 2);
+  file->write(0, bytes);
+  EXPECT_TRUE(store.read("new") == bytes);
+}
+
+TEST_F(UpkeepTest, CancellingDoesNotCostTheTrash) {
+  disk.capacity = 32 * kMiB;
+  for (const char* name : {"a", "b", "c", "d"}) store.write(name, random_bytes(kMiB, name[0]));
+  store->sync();
+  for (const char* name : {"a", "b", "c"}) store.remove(name);
+  store.write("large", random_bytes(14 * kMiB, 1));
+  // The caller goes away just as packing runs out of room.
+  const auto progress = [&](uint64_t, uint64_t) {
+    if (!store->store().upkeep().packer().failures().empty()) fail(ECANCELED, "gone");
+  };
+  EXPECT_EQ(errno_of([&] { store->sync(progress); }), ECANCELED);
+  EXPECT_EQ(store->status().trash_files, 3);
+}
+
+TEST_F(UpkeepTest, AFailedSyncIsNotForgottenWithItsFile) {
+  store.write("file", random_bytes(1000, 1));
+  break_disk("sync", "/staging/");
+  EXPECT_EQ(errno_of([&] { store->store().contents.make_durable(); }), EIO);
+  disk.before_change = nullptr;
+  store->sync();
+  const ContentId id = store->attributes(store.ino("file")).content;
+  EXPECT_EQ(store->store().contents.open(id)->flaw(), Flaw::interrupted);
+}
+
+TEST_F(UpkeepTest, AFileThatCannotBeSyncedHoldsUpNoOther) {
+  Contents& contents = store->store().contents;
+  const auto content_of = [&](std::string_view path) {
+    store.write(path, bytes_of("text"));
+    return contents.open(store->attributes(store.ino(path)).content);
+  };
+  contents.hold_until_durable(content_of("bad"));
+  break_disk("sync", "/staging/");
+  EXPECT_EQ(errno_of([&] { contents.make_durable(); }), EIO);
+  disk.before_change = nullptr;
+  const auto good = content_of("good");
+  EXPECT_EQ(errno_of([&] { contents.make_durable(); }), EIO);
+  EXPECT_TRUE(good->is_durable());
+}
+
+TEST_F(UpkeepTest, AFileThatCannotBePackedFailsNoWriteToAnother) {
+  store.write("lost", bytes_of("text"));
+  disk.remove(store->store().folder.staged(store->attributes(store.ino("lost")).content));
+  for (uint8_t edit = 0; edit < 40; ++edit) store.open("file", O_WRONLY)->write(0, Bytes{edit});
+  EXPECT_EQ(store.read("file"), Bytes{39});
+}
+
+TEST_F(UpkeepTest, ParameterFilesThatTheKernelRemembersHoldNoSpace) {
+  store.save("model", {random_weights("w", DType::f32, {1000}, 1)});
+  Ino ino = kRootIno;
+  for (const char* name : {".params", "model", "w.npy"}) {
+    ino = store->lookup_and_retain(ino, name).value().ino;
+  }
+  store.remove("model");
+  store.collect(true);
+  EXPECT_EQ(store.pack_bytes(), 0);
+}
+
+}  // namespace
+}  // namespace ckptfs::test
