@@ -1,6 +1,8 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include <filesystem>
 
 #include "store/blocks/chain_policy.h"
@@ -104,7 +106,8 @@ TEST_P(LongSeries, ChainsStayBoundedAndMostSavesAreDeltas) {
   store->sync();
   size_t deltas = 0;
   for (const Chain& chain : all_chains(store)) {
-    EXPECT_LE(chain.size(), GetParam() == 1 ? 4 : 48);
+    EXPECT_LE(chain.size(), GetParam() == 1 ? 11 : 48);
+    EXPECT_LE(std::ranges::count(chain, codec::Coding::dense_delta, &BlockRecord::coding), 3);
     EXPECT_TRUE(is_affordable(chain));
     deltas += chain.size() > 1 ? 1 : 0;
   }

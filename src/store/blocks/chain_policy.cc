@@ -26,12 +26,11 @@ void require_round_trip(const codec::Encoded& encoded, DType dtype, Buffer base,
   require_same(base.view(), block, encoded.coding);
 }
 
+// Only the last hop must be sparse, because collection may merge earlier ones into a dense one.
 bool is_short_sparse_run(ChainView hops, double unit) {
+  if (hops.back().coding != codec::Coding::sparse_delta) return false;
   double cost = 0;
-  for (const BlockRecord& hop : hops) {
-    if (hop.coding != codec::Coding::sparse_delta) return false;
-    cost += hop.cost + kHopOverhead;
-  }
+  for (const BlockRecord& hop : hops) cost += hop.cost + kHopOverhead;
   return hops.size() <= kShortRunHops && cost <= kShortRunBudget * unit;
 }
 
