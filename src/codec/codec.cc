@@ -6,7 +6,9 @@
 #include "base/error.h"
 #include "codec/delta.h"
 #include "codec/dense.h"
+#include "codec/low_rank.h"
 #include "codec/lz.h"
+#include "codec/scaled.h"
 #include "codec/untyped.h"
 
 namespace ckptfs::codec {
@@ -144,7 +146,7 @@ void check_decoded_size(DType dtype, size_t bytes) {
   }
 }
 
-void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block, ByteView /*extra*/) {
+void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block, ByteView extra) {
   check_decoded_size(dtype, block.size());
   if (coding == Coding::lz4) {
     unpack_lz4(payload, block);
@@ -153,6 +155,10 @@ void decode(Coding coding, DType dtype, ByteView payload, MutableBytes block, By
   WireReader in(payload);
   if (coding == Coding::raw) {
     copy_bytes(in.raw(block.size()), block.data());
+  } else if (coding == Coding::low_rank) {
+    apply_low_rank(dtype, in, block, extra);
+  } else if (coding == Coding::scaled) {
+    apply_scaled(dtype, in, block);
   } else {
     read_structured(coding, element_of(dtype), in, block);
   }

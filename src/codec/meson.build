@@ -1,16 +1,18 @@
 # SSE4, AVX2 and NEON are enough: the loops work on 128 or 256 bits at a time.
 highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)'
 
-# Highway includes this file again for each target, which a unity build cannot take.
-codec_kernels_lib = static_library('codec_kernels', 'kernels.cc',
+# Highway includes a file again for each target, which a unity build cannot take. Eigen is slow to
+# compile, so its one file stays apart too.
+codec_kernels_lib = static_library('codec_kernels', 'kernels.cc', 'matrix.cc', 'subspace.cc',
   cpp_args: highway_targets,
   override_options: ['unity=off'],
-  dependencies: [base, highway])
+  dependencies: [base, eigen, highway])
 
 codec_lib = static_library('codec',
   'ans.cc', 'binades.cc', 'cast.cc', 'codec.cc', 'delta.cc', 'dense.cc', 'draft.cc', 'element.cc',
-  'histogram.cc', 'huffman.cc', 'lz.cc', 'nudges.cc', 'plain_kernels.cc', 'positions.cc',
-  'residual_plan.cc', 'residuals.cc', 'sparse.cc', 'stream.cc', 'untyped.cc',
+  'histogram.cc', 'huffman.cc', 'low_rank.cc', 'low_rank_fit.cc', 'lz.cc', 'nudges.cc',
+  'plain_kernels.cc', 'positions.cc', 'prediction.cc', 'residual_plan.cc', 'residuals.cc',
+  'scaled.cc', 'sparse.cc', 'stream.cc', 'untyped.cc',
   link_whole: codec_kernels_lib,
   dependencies: [base, highway, lz4, zstd])
 codec = declare_dependency(link_with: codec_lib, dependencies: [base])

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <hwy/targets.h>
 
 #include <random>
 
@@ -27,6 +28,17 @@ inline std::optional<codec::Encoded> checked_delta(const Pair& pair) {
     EXPECT_TRUE(decoded == pair.next) << name_of(encoded->coding);
   }
   return encoded;
+}
+
+// Runs `check` on each instruction set that this machine has.
+template <typename Check>
+void on_every_target(Check check) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    check();
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 // Overwrites some values with zeros, denormals, infinities, NaNs and the ends of integer ranges.

@@ -8,16 +8,7 @@
 namespace ckptfs::codec {
 namespace {
 
-// Runs `check` on each instruction set that this machine has.
-template <typename Check>
-void on_every_target(Check check) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    check();
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
+using test::on_every_target;
 
 template <typename Check>
 void for_arbitrary_changes(Check check) {

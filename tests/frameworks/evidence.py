@@ -78,3 +78,13 @@ def assert_deltas(mount, at_least):
         size, stored = index.execute(query).fetchone()
     assert size >= at_least * total > 0, f"{size / total:.0%} are deltas"
     assert stored < 0.8 * size
+
+
+def delta_bits_per_value(mount, values):
+    """The size of all tensor deltas and their factors, spread over so many values."""
+    with _index_of(mount) as index:
+        query = """SELECT total(size), total(stored) FROM blocks WHERE dtype != 0
+                   AND (base != 0 OR id IN (SELECT extra FROM blocks))"""
+        size, stored = index.execute(query).fetchone()
+    assert size >= 2 * values, "some changed tensors have no base"
+    return 8 * stored / values

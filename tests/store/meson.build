@@ -5,6 +5,7 @@ test('store', executable('store_test',
   'crash_test.cc',
   'damage_test.cc',
   'packing_test.cc',
+  'prediction_test.cc',
   'retention_test.cc',
   'upkeep_test.cc',
-  dependencies: [store_support]), timeout: 300)
+  dependencies: [adapter_support, store_support]), timeout: 300)

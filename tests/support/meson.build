@@ -15,3 +15,7 @@ store_support = declare_dependency(link_with: store_support_lib, dependencies: [
 mount_support_lib = static_library('mount_support', 'mount.cc',
   cpp_args: '-DCKPTFS_PROGRAM="@0@"'.format(ckptfs.full_path()), dependencies: [support])
 mount_support = declare_dependency(link_with: mount_support_lib, dependencies: [support])
+
+adapter_support = declare_dependency(
+  link_with: static_library('adapter_support', 'adapters.cc', dependencies: [support, codec]),
+  dependencies: [support, codec])

@@ -74,6 +74,21 @@ BlockId BlockWriter::put(const codec::BlockShape& shape, ByteView bytes, BlockId
   return record.id;
 }
 
+BlockId BlockWriter::put_extra(DType dtype, ByteView bytes) {
+  const BlockRecord record = draft({.id = ++last_id_,
+                                    .hash = block_hash(dtype, bytes),
+                                    .dtype = dtype,
+                                    .size = static_cast<uint32_t>(bytes.size())},
+                                   code_alone({.dtype = dtype}, bytes));
+  index_.write([&](Db& db) {
+    block_table::insert(db, record);
+    db.set_setting("last_block", last_id_);
+  });
+  const std::lock_guard lock(mutex_);
+  kept_offsets_.insert(record.offset);
+  return record.id;
+}
+
 std::optional<BlockId> BlockWriter::reuse(const codec::BlockShape& shape, ByteView bytes,
                                           uint64_t hash) {
   std::optional<BlockRecord> known;

@@ -22,6 +22,9 @@ class BlockWriter {
   using Proposal = std::function<std::optional<CodedBlock>()>;
   BlockId put(const codec::BlockShape& shape, ByteView bytes, BlockId predecessor,
               const Proposal& proposal = {});
+  // Stores a block that only other blocks will name, as their `extra`, and publishes it at once so
+  // that they can be read back. A proposal may call this.
+  BlockId put_extra(DType dtype, ByteView bytes);
   // Writes another coding of an existing block. The result can be decoded, but is not in use.
   BlockRecord draft(BlockRecord record, const CodedBlock& coded);
   // These give an existing block a drafted coding, or only a new place, from the next seal() on.

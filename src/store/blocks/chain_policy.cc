@@ -83,7 +83,7 @@ CodedBlock code_alone(const codec::BlockShape& shape, ByteView block) {
 }
 
 CodedBlock code_after(BlockDecoder& decoder, const codec::BlockShape& shape, ByteView block,
-                      ChainView predecessor) {
+                      ChainView predecessor, const std::function<void(ByteView)>& inspect) {
   if (predecessor.back().coding == codec::Coding::cast) return code_alone(shape, block);
   ChainView chain = predecessor;
   uint32_t span = 1;
@@ -95,6 +95,7 @@ CodedBlock code_after(BlockDecoder& decoder, const codec::BlockShape& shape, Byt
   while (true) {
     Buffer base = decoder.decode(chain);
     base.resize(block.size());
+    if (inspect) inspect(base.view());
     std::optional<codec::Encoded> delta = codec::encode_delta(shape, block, base.view());
     if (!delta) return code_alone(shape, block);
 

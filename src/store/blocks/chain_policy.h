@@ -3,6 +3,8 @@
 // Decides what a block is coded against, so that its cost of decoding stays bounded however long
 // the history is. Thread-safe.
 
+#include <functional>
+
 #include "store/blocks/block_decoder.h"
 
 namespace ckptfs {
@@ -28,7 +30,8 @@ CodedBlock code_alone(const codec::BlockShape& shape, ByteView block);
 
 // Codes against the last block of `predecessor`; against one of its ancestors when the chain is
 // full; or alone when no delta pays. Throws a damage error if the chain cannot be read.
+// `inspect` is shown each base that gets decoded.
 CodedBlock code_after(BlockDecoder& decoder, const codec::BlockShape& shape, ByteView block,
-                      ChainView predecessor);
+                      ChainView predecessor, const std::function<void(ByteView)>& inspect = {});
 
 }  // namespace ckptfs

@@ -91,6 +91,7 @@ void PackBatch::put_blocks(const CodedFile& file, const formats::Layout& layout,
   manifest.blocks.resize(map.block_count());
   RangeSet unwritten;
   for (const Range& hole : manifest.unwritten) unwritten.add(hole);
+  Predictor predictor(core_, writer_, *file.content, map, bases.blocks);
 
   // Casts come second, since their masters may be in this very file.
   for (const bool casts : {false, true}) {
@@ -103,7 +104,7 @@ void PackBatch::put_blocks(const CodedFile& file, const formats::Layout& layout,
       if (file.content->generation() != file.generation) fail(ERANGE, "the file changed");
       const auto is_hole = [&](Range range) { return unwritten.outside(range).empty(); };
       if (std::ranges::all_of(ranges, is_hole)) return;
-      put_block(file, layout, block, bases.blocks.empty() ? 0 : bases.blocks[block]);
+      put_block(file, layout, block, bases.blocks.empty() ? 0 : bases.blocks[block], predictor);
     };
     for (size_t next = 0; next < map.block_count();) {
       require_space();
@@ -114,7 +115,7 @@ void PackBatch::put_blocks(const CodedFile& file, const formats::Layout& layout,
 }
 
 void PackBatch::put_block(const CodedFile& file, const formats::Layout& layout, size_t block,
-                          BlockId predecessor) {
+                          BlockId predecessor, Predictor& predictor) {
   const BlockMap& map = file.manifest->map;
   const BlockMap::Block described = map.describe(block);
   codec::BlockShape shape{.dtype = described.dtype};
@@ -125,7 +126,7 @@ void PackBatch::put_block(const CodedFile& file, const formats::Layout& layout, 
   const Buffer bytes = map.gather(*file.content, block);
   const auto propose = [&]() -> std::optional<CodedBlock> {
     const auto cast = file.casts->find(map.ranges(block).front().begin);
-    if (cast == file.casts->end()) return std::nullopt;
+    if (cast == file.casts->end()) return predictor.code(block, shape, bytes.view());
     return code_as_cast(core_, shape.dtype, bytes.view(), cast->second,
                         codec::estimate_alone(shape, bytes.view()), file.content.get(),
                         file.manifest.get());

@@ -4,6 +4,7 @@
 #include "store/core.h"
 #include "store/packing/base_finder.h"
 #include "store/packing/cast_finder.h"
+#include "store/packing/predictor.h"
 
 namespace ckptfs {
 
@@ -32,7 +33,7 @@ class PackBatch {
   void code(CodedFile& file, std::vector<ContentId> preferred_bases);
   void put_blocks(const CodedFile& file, const formats::Layout& layout, const Bases& bases);
   void put_block(const CodedFile& file, const formats::Layout& layout, size_t block,
-                 BlockId predecessor);
+                 BlockId predecessor, Predictor& predictor);
   void put_layout(Manifest& manifest, const formats::Layout& layout, const Bases& bases);
   void require_space() const;
 

@@ -1,0 +1,282 @@
+#include "codec/low_rank_fit.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "codec/subspace.h"
+
+namespace ckptfs::codec {
+namespace {
+
+// Rounding to a spacing adds this much of its square to the variance.
+constexpr double kRoundingVariance = 1.0 / 12;
+// The relative variance that the trainer's own f32 product adds.
+constexpr double kProductVariance = 4e-14;
+constexpr int kDescents = 2;
+constexpr size_t kFitChunkValues = 16384;
+constexpr size_t kFewestChunkRows = 16;
+
+// How much each value changed, and how far rounding blurs that.
+struct Observed {
+  Matrix change;
+  Matrix variance;
+  double noise = 0;  // the mean variance, allowing for a base that was rounded too
+};
+
+Observed observe(const Update& update, const Grid& grid) {
+  const DType dtype = update.shape.dtype;
+  const Spacing spacing(dtype);
+  Observed seen{Matrix(grid.rows, grid.columns), Matrix(grid.rows, grid.columns)};
+  std::vector<float> values(grid.columns);
+  std::vector<float> base(grid.columns);
+  double noise = 0;
+  for (size_t i = 0; i < grid.rows; ++i) {
+    widen(dtype, update.values, grid.first + i * grid.row_step, grid.column_step, values);
+    widen(dtype, update.base, grid.first + i * grid.row_step, grid.column_step, base);
+    const std::span changes = seen.change.row(i);
+    const std::span variances = seen.variance.row(i);
+    for (size_t j = 0; j < grid.columns; ++j) {
+      const double change = static_cast<double>(values[j]) - base[j];
+      const bool counts = std::isfinite(change);
+      const double gap = spacing(values[j]);
+      changes[j] = counts ? change : 0;
+      variances[j] = counts ? gap * gap * kRoundingVariance : HUGE_VAL;
+      noise += counts ? 2 * variances[j] + change * change * kProductVariance : 0;
+    }
+  }
+  seen.noise = noise / static_cast<double>(seen.change.size());
+  return seen;
+}
+
+// How many of `energies` are more than noise would give a matrix of this size.
+size_t count_above_noise(std::span<const double> energies, const Observed& seen) {
+  const double edge = std::sqrt(seen.change.rows()) + std::sqrt(seen.change.columns());
+  return std::ranges::count_if(energies,
+                               [&](double energy) { return energy > seen.noise * edge * edge; });
+}
+
+// A change to a few rows or columns has a low rank too, but sparse deltas serve it better.
+size_t changed_lines(const MatrixView& change) {
+  constexpr size_t kFewestChangedDivisor = 8;
+  size_t lines = 0;
+  for (size_t i = 0; i < change.rows; ++i) {
+    size_t changed = 0;
+    for (size_t j = 0; j < change.columns; ++j) changed += change.at(i, j) != 0 ? 1 : 0;
+    lines += changed * kFewestChangedDivisor > change.columns ? 1 : 0;
+  }
+  return lines;
+}
+
+// The variance that a fit's own error adds to every value. It shows where rounding is finest.
+double error_floor(const Matrix& error, const Matrix& variance) {
+  constexpr size_t kProbes = 400;
+  constexpr double kLeastShareOfMedian = 0.01;
+  std::vector<std::pair<double, double>> probes;
+  for (size_t i = 0; i < error.size(); i += error.size() / kProbes | 1) {
+    probes.emplace_back(variance.data()[i], error.data()[i] * error.data()[i]);
+  }
+  const auto median = probes.begin() + std::ssize(probes) / 2;
+  const auto finest = probes.begin() + std::ssize(probes) / 10;
+  std::ranges::nth_element(probes, median);
+  std::nth_element(probes.begin(), finest, median);
+  double sum = 0;
+  for (auto probe = probes.begin(); probe <= finest; ++probe) sum += probe->second;
+  return std::max(sum / static_cast<double>(finest - probes.begin() + 1),
+                  median->first * kLeastShareOfMedian);
+}
+
+// Least squares that trusts small values more, since rounding blurs them less.
+class RowFitter {
+ public:
+  RowFitter(const MatrixView& basis, const MatrixView& inverse)
+      : basis_(basis), inverse_(inverse) {}
+
+  // Puts each row's coordinates in a column of `out`, from column `first` on.
+  void fit(const MatrixView& change, const MatrixView& variance, Matrix& out, size_t first) {
+    const size_t chunk = std::max(kFewestChunkRows, kFitChunkValues / change.columns);
+    for (size_t top = 0; top < change.rows; top += chunk) {
+      const size_t rows = std::min(chunk, change.rows - top);
+      const Matrix found =
+          fit_chunk(Matrix(change.some_rows(top, rows)), Matrix(variance.some_rows(top, rows)));
+      for (size_t i = 0; i < rows; ++i) {
+        for (size_t k = 0; k < out.rows(); ++k) out.row(k)[first + top + i] = found.row(i)[k];
+      }
+    }
+  }
+
+  // Of a coordinate in an orthonormal basis. Digits below it would be noise.
+  double standard_error() const { return std::sqrt(variance_sum_ / std::max(chunks_, 1.0)); }
+
+ private:
+  Matrix fit_chunk(Matrix error, Matrix variance) {
+    Matrix found = product(error.view(), inverse_);
+    const Matrix fitted = product(found.view(), basis_);
+    for (size_t i = 0; i < error.size(); ++i) error.data()[i] -= fitted.data()[i];
+    const double floor = error_floor(error, variance);
+    Matrix& weights = variance;
+    double total = 0;
+    for (double& weight : std::span(weights.data(), weights.size())) {
+      weight = 1 / (weight + floor);
+      total += weight;
+    }
+    if (total == 0) return found;
+    variance_sum_ += static_cast<double>(weights.size()) / total;
+    ++chunks_;
+    for (int step = 0; step < kDescents; ++step) descend(weights, error, found);
+    return found;
+  }
+
+  // Each row goes down its gradient as far as pays.
+  void descend(const Matrix& weights, Matrix& error, Matrix& found) const {
+    Matrix pull(error.rows(), error.columns());
+    for (size_t i = 0; i < pull.size(); ++i) pull.data()[i] = weights.data()[i] * error.data()[i];
+    const Matrix direction = product(pull.view(), inverse_);
+    const Matrix effect = product(direction.view(), basis_);
+    for (size_t i = 0; i < error.rows(); ++i) {
+      const std::span moves = effect.row(i);
+      double slope = 0;
+      double curvature = 0;
+      for (size_t j = 0; j < moves.size(); ++j) {
+        slope += pull.row(i)[j] * moves[j];
+        curvature += weights.row(i)[j] * moves[j] * moves[j];
+      }
+      const double length = slope / curvature;
+      if (!std::isfinite(length)) continue;
+      for (size_t j = 0; j < moves.size(); ++j) error.row(i)[j] -= length * moves[j];
+      for (size_t k = 0; k < found.columns(); ++k) found.row(i)[k] += length * direction.row(i)[k];
+    }
+  }
+
+  MatrixView basis_;
+  MatrixView inverse_;
+  double variance_sum_ = 0;
+  double chunks_ = 0;
+};
+
+// Replaces an orthonormal basis of the rows with one of the columns. Returns the standard error of
+// each new vector's entries.
+std::vector<double> alternate(const MatrixView& change, const MatrixView& variance, Matrix& basis) {
+  Matrix other(basis.rows(), change.rows);
+  RowFitter fitter(basis.view(), basis.view().transposed());
+  fitter.fit(change, variance, other, 0);
+  std::vector<double> errors = orthonormalize(other);
+  for (double& error : errors) error = fitter.standard_error() / error;
+  basis = std::move(other);
+  return errors;
+}
+
+int exponent_of(double magnitude) {
+  constexpr double kFarBeyondF32 = 0x1p300;
+  return std::ilogb(std::fmin(std::fmax(magnitude, 1 / kFarBeyondF32), kFarBeyondF32));
+}
+
+// The least exponent at which the numbers are sure to fit `bits` bits, if they are finite.
+std::optional<int> finest_exponent(const Matrix& factor, unsigned bits) {
+  double largest = 0;
+  for (const double number : std::span(factor.data(), factor.size())) {
+    if (!std::isfinite(number)) return std::nullopt;
+    largest = std::max(largest, std::abs(number));
+  }
+  return exponent_of(largest) + 3 - static_cast<int>(bits);
+}
+
+// Rounds to multiples of 2^step, counted in units of 2^exponent.
+void quantize(std::span<double> numbers, int step, int exponent) {
+  const double down = std::ldexp(1.0, -step);
+  const double up = std::ldexp(1.0, step - exponent);
+  for (double& number : numbers) number = std::rint(number * down) * up;
+}
+
+}  // namespace
+
+std::optional<size_t> sampled_rank(const Update& update, size_t rows) {
+  constexpr size_t kFewestLines = 8;
+  const size_t columns = std::max<size_t>(2 * rows, 64);
+  const Grid grid = sample_grid(update, std::min(rows, update.shape.row_elements), columns);
+  if (grid.rows < kFewestLines) return std::nullopt;
+  const Observed seen = observe(update, grid);
+  const MatrixView change = seen.change.view();
+  const size_t lines = std::min(changed_lines(change), changed_lines(change.transposed()));
+  if (lines < kFewestLines) return std::nullopt;
+
+  const std::vector<double> energies = energies_of(change);
+  const size_t rank = count_above_noise(energies, seen);
+  if (rank == 0 || 3 * rank > 2 * lines) return std::nullopt;
+  const auto split = energies.begin() + static_cast<ptrdiff_t>(rank);
+  const double rest = std::accumulate(split, energies.end(), 0.0);
+  const auto freedom = static_cast<double>((grid.rows - rank) * (grid.columns - rank));
+  const bool is_noise = rest <= seen.noise * freedom;
+  const bool matters = std::accumulate(energies.begin(), split, 0.0) > rest;
+  return is_noise && matters ? std::optional(rank) : std::nullopt;
+}
+
+std::optional<RightFactor> RightFactor::fit(const Update& update, size_t rank_seen) {
+  constexpr size_t kSpareDirections = 12;
+  const Grid grid = sample_grid(update, SIZE_MAX, SIZE_MAX);
+  const Observed seen = observe(update, grid);
+  const Directions leading =
+      leading_directions(seen.change.view(),
+                         std::min({rank_seen * 5 / 4 + kSpareDirections, grid.rows, grid.columns}));
+  const size_t rank = std::min(kHighestRank, count_above_noise(leading.energies, seen));
+  if (rank == 0) return std::nullopt;
+
+  Matrix basis(leading.rows.view().some_rows(0, rank));
+  alternate(seen.change.view(), seen.variance.view(), basis);
+  const std::vector<double> errors =
+      alternate(seen.change.view().transposed(), seen.variance.view().transposed(), basis);
+  const std::optional<int> finest = finest_exponent(basis, kRightFactorBits);
+  if (!finest) return std::nullopt;
+
+  // Steps beyond the typical entry would round a direction away.
+  const int coarsest = exponent_of(1 / std::sqrt(grid.columns));
+  RightFactor factor;
+  // A factor that is too large for a block loses digits until it fits.
+  for (int lost = 0; factor.block_.empty(); ++lost) {
+    if (lost == kRightFactorBits) return std::nullopt;
+    const auto step = [&](double error) {
+      return std::max(*finest, std::min(exponent_of(error) + lost, coarsest));
+    };
+    factor.exponent_ = step(std::ranges::min(errors));
+    factor.basis_ = Matrix(basis.view());
+    for (size_t k = 0; k < rank; ++k) {
+      quantize(factor.basis_.row(k), std::max(step(errors[k]), factor.exponent_), factor.exponent_);
+    }
+    factor.block_ = write_right_factor(factor.basis_).value_or(Bytes());
+  }
+  const double unit = std::ldexp(1.0, factor.exponent_);
+  for (double& number : std::span(factor.basis_.data(), factor.basis_.size())) number *= unit;
+  factor.inverse_ = pseudo_inverse(factor.basis_.view());
+  return factor;
+}
+
+std::optional<Encoded> RightFactor::encode(const Update& update) const {
+  const Rows rows = update.rows();
+  Matrix left(basis_.rows(), rows.count(update.count()));
+  const auto fit_piece = [&](RowFitter& fitter, const Grid& grid) {
+    const Observed seen = observe(update, grid);
+    fitter.fit(seen.change.view(), seen.variance.view(), left, rows.of(grid.first));
+  };
+  RowFitter whole(basis_.view(), inverse_.view());
+  if (update.whole_rows() != 0) fit_piece(whole, sample_grid(update, SIZE_MAX, SIZE_MAX));
+  double error = whole.standard_error();
+
+  const size_t tail = update.head() + update.whole_rows() * rows.length;
+  for (const auto& [first, end] :
+       {std::pair<size_t, size_t>(0, update.head()), {tail, update.count()}}) {
+    if (first == end) continue;
+    const MatrixView part =
+        basis_.view().some_columns((first + rows.first_column) % rows.length, end - first);
+    const Matrix inverse = pseudo_inverse(part);
+    RowFitter partial(part, inverse.view());
+    fit_piece(partial, {.first = first, .rows = 1, .columns = end - first});
+    if (error == 0) error = partial.standard_error();
+  }
+
+  const std::optional<int> finest = finest_exponent(left, left_factor_bits(left.rows()));
+  if (!finest) return std::nullopt;
+  const int step = std::max(*finest, exponent_of(2 * error));
+  quantize({left.data(), left.size()}, step, step);
+  return write_low_rank(update, left, step + exponent_, block_);
+}
+
+}  // namespace ckptfs::codec
