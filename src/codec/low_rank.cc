@@ -106,13 +106,15 @@ void add_sums(DType dtype, std::span<const double> sums, float unit, MutableByte
     terms = padded.data();
   }
   widen(dtype, block, first, 1, std::span(values).first(sums.size()));
+  FloatGroup added;
+  MaskGroup finite;
   for (size_t i = 0; i < kPredictionGroup; ++i) {
     const auto bits = std::bit_cast<uint32_t>(values[i]);
-    const auto base = std::bit_cast<float>(bits & exponent_within(bits, kLeastAddedExponent, 254));
-    const auto sum = std::bit_cast<uint32_t>(base + static_cast<float>(terms[i]) * unit);
-    const uint32_t finite = exponent_within(bits, 0, 254);
-    values[i] = std::bit_cast<float>((sum & finite) | (bits & ~finite));
+    finite[i] = exponent_within(bits, 0, 254);
+    added[i] = masked(values[i], exponent_within(bits, kLeastAddedExponent, 254)) +
+               static_cast<float>(terms[i]) * unit;
   }
+  take_where(finite, added, values);
   narrow(dtype, std::span(values).first(sums.size()), block, first);
 }
 

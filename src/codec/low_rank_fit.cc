@@ -67,6 +67,16 @@ size_t changed_lines(const MatrixView& change) {
   return lines;
 }
 
+// What is left without the `count` rows that changed most.
+double energy_beyond_rows(const MatrixView& change, size_t count) {
+  std::vector<double> energies(change.rows);
+  for (size_t i = 0; i < change.rows; ++i) {
+    for (size_t j = 0; j < change.columns; ++j) energies[i] += change.at(i, j) * change.at(i, j);
+  }
+  std::ranges::sort(energies);
+  return std::accumulate(energies.begin(), energies.end() - static_cast<ptrdiff_t>(count), 0.0);
+}
+
 // The variance that a fit's own error adds to every value. It shows where rounding is finest.
 double error_floor(const Matrix& error, const Matrix& variance) {
   constexpr size_t kProbes = 400;
@@ -202,11 +212,12 @@ std::optional<size_t> sampled_rank(const Update& update, size_t rows) {
   const std::vector<double> energies = energies_of(change);
   const size_t rank = count_above_noise(energies, seen);
   if (rank == 0 || 3 * rank > 2 * lines) return std::nullopt;
-  const auto split = energies.begin() + static_cast<ptrdiff_t>(rank);
-  const double rest = std::accumulate(split, energies.end(), 0.0);
+  const double rest =
+      std::accumulate(energies.begin() + static_cast<ptrdiff_t>(rank), energies.end(), 0.0);
   const auto freedom = static_cast<double>((grid.rows - rank) * (grid.columns - rank));
   const bool is_noise = rest <= seen.noise * freedom;
-  const bool matters = std::accumulate(energies.begin(), split, 0.0) > rest;
+  // Factors must explain much more than as many single rows would.
+  const bool matters = 2 * rest < energy_beyond_rows(change, rank);
   return is_noise && matters ? std::optional(rank) : std::nullopt;
 }
 

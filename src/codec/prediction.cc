@@ -73,6 +73,13 @@ void narrow(DType dtype, std::span<const float> wide, MutableBytes block, size_t
   }
 }
 
+void take_where(const MaskGroup& masks, const FloatGroup& from, FloatGroup& __restrict to) {
+  for (size_t i = 0; i < kPredictionGroup; ++i) {
+    to[i] = std::bit_cast<float>((std::bit_cast<uint32_t>(from[i]) & masks[i]) |
+                                 (std::bit_cast<uint32_t>(to[i]) & ~masks[i]));
+  }
+}
+
 Spacing::Spacing(DType dtype)
     : relative_(std::ldexp(1.0, -static_cast<int>(element_of(dtype).mantissa_bits))),
       least_(relative_ * (dtype == DType::f16 ? 0x1p-14 : 0x1p-126)) {}

@@ -67,6 +67,16 @@ inline uint32_t exponent_within(uint32_t bits, uint32_t least, uint32_t most) {
 // Predictions work on whole groups of this size, which is what the compiler vectorizes.
 inline constexpr size_t kPredictionGroup = 256;
 using FloatGroup = std::array<float, kPredictionGroup>;
+using MaskGroup = std::array<uint32_t, kPredictionGroup>;
+
+inline float masked(float value, uint32_t mask) {
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(value) & mask);
+}
+
+// Never inlined: -ffast-math would turn "keep this value" into "multiply it by 1", which alters
+// NaNs and denormals.
+[[gnu::noinline]] void take_where(const MaskGroup& masks, const FloatGroup& from,
+                                  FloatGroup& __restrict to);
 
 // Ends `draft` with the delta from `predicted` to the values. Nothing if no delta pays.
 std::optional<Encoded> finish_prediction(Coding coding, Draft draft, const Update& update,

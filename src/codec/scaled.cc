@@ -137,12 +137,13 @@ void scale_block(DType dtype, Axis axis, const Rows& rows, std::span<const float
     } else {
       std::copy_n(&scales[at], size, by.begin());
     }
+    FloatGroup scaled;
+    MaskGroup masks;
     for (size_t i = 0; i < kPredictionGroup; ++i) {
-      const uint32_t mask = scalable(values[i]) & scalable(by[i]);
-      const auto bits = std::bit_cast<uint32_t>(values[i]);
-      const auto scaled = std::bit_cast<uint32_t>(std::bit_cast<float>(bits & mask) * by[i]);
-      values[i] = std::bit_cast<float>((scaled & mask) | (bits & ~mask));
+      masks[i] = scalable(values[i]) & scalable(by[i]);
+      scaled[i] = masked(values[i], masks[i]) * masked(by[i], masks[i]);
     }
+    take_where(masks, scaled, values);
     narrow(dtype, std::span(values).first(size), block, first);
   });
 }

@@ -98,9 +98,9 @@ TEST(PredictionFormat, RoundingIsPinned) {
     scaled.raw(noise(kColumns));
   }
 
-  for (const auto& [type, hash] : {std::pair<DType, uint64_t>(DType::f32, 0x1111),
-                                   {DType::bf16, 0x2222},
-                                   {DType::f16, 0x3333}}) {
+  for (const auto& [type, hash] : {std::pair<DType, uint64_t>(DType::f32, 0x29e5caa4bf512426),
+                                   {DType::bf16, 0xf909afe3aa20c6b4},
+                                   {DType::f16, 0x9db92e6df828acda}}) {
     const DType dtype = type;
     const uint64_t expected = hash;
     const Bytes base = noise((kRows * kColumns - 20) * size_of(dtype));
@@ -193,6 +193,7 @@ TEST_P(Predictions, OrdinaryTrainingFailsTheCheapTests) {
                                          {.dtype = GetParam(), .step = 0.002},
                                          {.dtype = GetParam(), .touched = 0.01},
                                          {.dtype = GetParam(), .touched = 0.4, .row = 512}}) {
+    SCOPED_TRACE(fmt::format("step {}, touched {}", training.step, training.touched));
     const test::Pair pair = test::train(training);
     const Update update{{GetParam(), 512}, pair.next, pair.base};
     EXPECT_FALSE(looks_scaled(update));
