@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "support/checkpoints.h"
 #include "support/mount.h"
 
@@ -190,10 +191,10 @@ Workload::~Workload() {
 
 void Workload::repeat(std::function<void()> work) {
   threads_.emplace_back([this, work = std::move(work)](const std::stop_token& stop) {
+    lower_thread_priority();  // to the packer's, which would otherwise get next to no CPU
     try {
       while (!stop.stop_requested()) {
         work();
-        // Leaves the packer, whose priority is low, some of the CPU.
         std::this_thread::sleep_for(std::chrono::milliseconds(20));
       }
     } catch (const std::exception& error) {
