@@ -29,7 +29,6 @@ double shortfall(const Settings& settings) {
   const double start = loss_after(dense, 0);
   const double best = loss_after(dense, kSteps);
   EXPECT_LT(best, 0.9 * start);
-         loss_after(settings, kSteps));
   return (loss_after(settings, kSteps) - best) / (start - best);
 }
 

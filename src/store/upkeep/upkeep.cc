@@ -15,6 +15,11 @@ constexpr Time kTick = kSecond;
 constexpr Time kQuietBeforePacking = kSecond / 4;
 constexpr Time kLongestWait = 10 * kSecond;
 constexpr Time kLongestRestAfterFailure = 64 * kTick;
+// A save that starts meanwhile holds up each block for at most kLongestPause.
+constexpr Time kPauseStep = kSecond / 50;
+constexpr Time kLongestPause = kSecond / 5;
+// Smaller writes are taken for a log's, and hold nothing up.
+constexpr uint64_t kSmallestSaveWrite = 4 * kKiB;
 constexpr uint64_t kLargestAllowance = 64 * kMiB;
 
 }  // namespace
@@ -126,10 +131,18 @@ void Upkeep::run_durability_loop() {
   }
 }
 
+// Low priority is not enough: the kernel shares CPUs between sessions before it looks at threads.
+void Upkeep::stand_back_for_writers() {
+  for (Time waited = 0; waited < kLongestPause && waiting_turns_ == 0; waited += kPauseStep) {
+    if (std::abs(core_.os().now() - last_write_) > kPauseStep || !rest(kPauseStep, false)) return;
+  }
+}
+
 void Upkeep::run_packing_loop() {
   lower_thread_priority();
   const Heartbeat heartbeat = [this](uint64_t bytes) {
     bytes_worked_ += bytes;
+    stand_back_for_writers();
     if (closing_) fail(ECANCELED, "the store is closing");
   };
   Time tidied_at = core_.os().now();
@@ -201,7 +214,7 @@ uint64_t Upkeep::backlog() {
 }
 
 void Upkeep::admit(uint64_t bytes) {
-  last_write_ = core_.os().now();
+  if (bytes >= kSmallestSaveWrite) last_write_ = core_.os().now();
   if ((write_allowance_ -= static_cast<int64_t>(bytes)) < 0) review_space(bytes);
 }
 

@@ -36,6 +36,7 @@ class Upkeep {
  private:
   class Turn;
 
+  void stand_back_for_writers();
   void run_packing_loop();
   void run_durability_loop();
   // False once the store is closing.
