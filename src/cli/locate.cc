@@ -65,7 +65,7 @@ std::string name_in_store(const std::string& text, const std::string& store) {
     fail(ENOENT, "{} is a store; name its mount point, {}, or use --store", text,
          mounts[0].mount_point);
   }
-  fail(ENOENT, "{} is not inside a ckptfs mount; mount its store, or name that with --store STORE",
+  fail(ENOENT, "{} is not inside a ckptfs mount; give its path in a mount, or add --store STORE",
        text);
 }
 

@@ -1,5 +1,7 @@
 #include "store/store.h"
 
+#include <algorithm>
+
 #include "store/blocks/block_writer.h"
 #include "store/usage.h"
 
@@ -30,6 +32,13 @@ Status Store::status() {
   status.throttling = upkeep_->is_throttling();
   status.blocks_decoded = cache.blocks_decoded();
   status.errors = upkeep_->errors();
+  const auto is_still_used = [&](BlockId id) {
+    const std::optional<BlockRecord> record = block_table::find(*index.read(), id);
+    return record && record->uses > 0;
+  };
+  if (std::ranges::any_of(cache.unreadable_blocks(), is_still_used)) {
+    status.errors.emplace_back("a read has met damaged data; `ckptfs verify` names the files");
+  }
   return status;
 }
 

@@ -85,6 +85,9 @@ TEST_F(RecoveryCommands, GcKeepsTheTrashUnlessToldNow) {
   mount();
   write_file(at("tag/model"), checkpoint(1));
   std::filesystem::remove_all(at("tag"));
+  EXPECT_EQ(run_ckptfs({"gc", at("typo"), "--now"}).status, 1);
+  EXPECT_EQ(run_ckptfs({"unmount", at("typo")}).status, 1);
+  EXPECT_TRUE(fails_saying(run_ckptfs({"mount", temp_ / "other", store_}), {"is a store"}));
   EXPECT_TRUE(prints({"gc", mount_point_}, "--now drops it"));
   EXPECT_FALSE(names_in(store_ + "/packs").empty());
   ASSERT_TRUE(succeeds({"gc", mount_point_, "--now"}));

@@ -89,6 +89,7 @@ TEST_F(Damage, VerifyNamesEveryFileAndTensorAffected) {
     EXPECT_EQ(errno_of([&] { store.read(path_of(step)); }), EBADMSG);
   }
   EXPECT_TRUE(store.read(path_of(0)) == saved[0]);
+  EXPECT_EQ(store->status().errors.size(), 1);
 }
 
 TEST_F(Damage, ANewSaveTakesNoDamagedBaseEvenIfItIsCached) {

@@ -2,12 +2,15 @@
 
 #include "base/text.h"
 #include "cli/command.h"
+#include "ops/tree_paths.h"
 #include "store/store.h"
 
 namespace ckptfs::cli {
 namespace {
 
 Exit run_gc(Tree& tree, const Arguments& arguments, Output& output) {
+  // A slip of the finger must not empty the trash.
+  ops::find_path(tree, arguments.find("DIR").value_or(""));
   const uint64_t before = tree.status().stored_bytes;
   tree.store().upkeep().collect(arguments.has("--now"), output.progress_as("Collecting"));
   const Status after = tree.status();
@@ -36,7 +39,7 @@ Command gc_command() {
               "anything is, for the whole store. Readers and writers may carry on meanwhile.",
           .examples = {"ckptfs gc ckpt", "ckptfs gc --now --store store"},
           .parameters = {kAnyPathInMount,
-                         {"--now", Kind::flag, "Also drop the trash and old versions, for good"},
+                         {"--now", Kind::flag, "Also drop all trash and old versions, for good"},
                          kJsonFlag},
           .run_on_tree = run_gc};
 }

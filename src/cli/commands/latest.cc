@@ -55,7 +55,8 @@ Command latest_command() {
               "Passes over saves that were cut short or are still being written, and says why on\n"
               "standard error. With none to print, the exit status is 1. Among names that differ\n"
               "only in their step, the highest is the newest; otherwise the last written.",
-          .examples = {"python train.py --resume_from_checkpoint \"$(ckptfs latest ckpt/run)\"",
+          .examples = {"ckptfs latest ckpt/run",
+                       "python train.py --resume_from_checkpoint \"$(ckptfs latest ckpt/run)\"",
                        "ckptfs latest run --store store --json"},
           .parameters = {{.name = "DIR",
                           .kind = Kind::tree_path,

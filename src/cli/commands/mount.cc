@@ -55,7 +55,15 @@ bool holds_stale_mount(const std::string& mount_point) {
        mount->store, mount_point);
 }
 
+bool is_store(const std::string& folder) {
+  return access(join_path(folder, "format").c_str(), F_OK) == 0 &&
+         access(join_path(folder, "packs").c_str(), F_OK) == 0;
+}
+
 void check_empty_or_missing(const MountOptions& mount) {
+  if (is_store(mount.mount_point)) {
+    fail(ENOTEMPTY, "{} is a store; the order is `ckptfs mount STORE DIR`", mount.mount_point);
+  }
   std::error_code error;
   const auto status = std::filesystem::status(mount.mount_point, error);
   if (status.type() == std::filesystem::file_type::not_found) return;
@@ -145,8 +153,10 @@ Exit run_mount(const Arguments& arguments, Output& output) {
   }
   raise_open_file_limit();
   const StopRequest stop;
+  const bool is_new = !is_store(mount.store);
   start_log(mount.store, options, foreground);
   const std::unique_ptr<Owner> owner = own_store(mount.store, options);
+  if (is_new) output.note(fmt::format("created a new store at {}", mount.store));
   prepare_mount_point(mount, output);
   owner->mount(mount, [&stop] { stop.make(); });
   owner->admit_guests();

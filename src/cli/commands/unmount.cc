@@ -1,5 +1,7 @@
 #include "fuse/unmount.h"
 
+#include <unistd.h>
+
 #include "base/error.h"
 #include "cli/client.h"
 #include "fuse/mount_table.h"
@@ -16,7 +18,10 @@ std::vector<MountEntry> mounts_to_end(const Arguments& arguments) {
     return mounts;
   }
   const std::string path = arguments.value("DIR");
-  if (const auto mount = mount_holding(path)) return {*mount};
+  if (const auto mount = mount_holding(path)) {
+    if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) fail_errno("unmount", path);
+    return {*mount};
+  }
   fail(ENOENT, "{} is not a ckptfs mount; `findmnt -t fuse.ckptfs` lists them", path);
 }
 

@@ -51,6 +51,7 @@ void BlockCache::fill(BlockId id, Entry& entry) {
     ++blocks_decoded_;
     {
       const std::lock_guard lock(mutex_);
+      unreadable_.erase(id);
       entry.size = block->size();
       place(id, entry);
     }
@@ -59,9 +60,15 @@ void BlockCache::fill(BlockId id, Entry& entry) {
     {
       const std::lock_guard lock(mutex_);
       entries_.erase(id);
+      unreadable_.insert(id);
     }
     entry.promise.set_exception(std::current_exception());
   }
+}
+
+std::set<BlockId> BlockCache::unreadable_blocks() {
+  const std::lock_guard lock(mutex_);
+  return unreadable_;
 }
 
 void BlockCache::place(BlockId id, Entry& entry) {

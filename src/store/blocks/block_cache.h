@@ -27,6 +27,8 @@ class BlockCache {
   // How far ahead of a reader it is worth decoding.
   uint64_t reach() const { return reach_; }
   uint64_t blocks_decoded() const { return blocks_decoded_; }
+  // The blocks that could not be decoded the last time that they were wanted.
+  std::set<BlockId> unreadable_blocks();
 
  private:
   struct Queue {
@@ -56,6 +58,7 @@ class BlockCache {
 
   std::mutex mutex_;  // held only for bookkeeping
   std::unordered_map<BlockId, EntryPtr> entries_;
+  std::set<BlockId> unreadable_;
   Queue wanted_;
   Queue spent_;
 

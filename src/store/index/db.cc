@@ -17,7 +17,10 @@ namespace {
   if (kind == SQLITE_READONLY) fail(EROFS, "the store is open read-only");
   if (kind == SQLITE_NOMEM) fail(ENOMEM, "the index ran out of memory");
   if (kind == SQLITE_CORRUPT || kind == SQLITE_NOTADB || (cause && is_io)) {
-    fail_damaged("the index is damaged ({}); `ckptfs verify --repair` rebuilds it", message);
+    fail_damaged(
+        "the index is damaged ({}); while the store is not mounted, "
+        "`ckptfs verify --repair --store STORE` rebuilds it",
+        message);
   }
   fail(EIO, "index: {}", message);
 }

@@ -214,7 +214,8 @@ std::optional<std::string> Index::check_database() {
     Rows verdict = uncached.query("PRAGMA integrity_check(1)");
     if (verdict.next() && verdict.text(0) == "ok") return std::nullopt;
     SqliteVfs::take_failure();
-    return "the index is damaged; `ckptfs verify --repair` rebuilds it while it is not mounted";
+    return "the index is damaged; while the store is not mounted, "
+           "`ckptfs verify --repair --store STORE` rebuilds it";
   } catch (const Error& error) {
     if (!error.is_unreadable()) throw;
     return error.what();

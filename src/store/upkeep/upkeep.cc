@@ -15,9 +15,8 @@ constexpr Time kTick = kSecond;
 constexpr Time kQuietBeforePacking = kSecond / 4;
 constexpr Time kLongestWait = 10 * kSecond;
 constexpr Time kLongestRestAfterFailure = 64 * kTick;
-// A save that starts meanwhile holds up each block for at most kLongestPause.
+// A save that starts meanwhile holds it up again, for what is left of that.
 constexpr Time kPauseStep = kSecond / 50;
-constexpr Time kLongestPause = kSecond / 5;
 // Smaller writes are taken for a log's, and hold nothing up.
 constexpr uint64_t kSmallestSaveWrite = 4 * kKiB;
 constexpr uint64_t kLargestAllowance = 64 * kMiB;
@@ -132,23 +131,25 @@ void Upkeep::run_durability_loop() {
 }
 
 // Low priority is not enough: the kernel shares CPUs between sessions before it looks at threads.
-void Upkeep::stand_back_for_writers() {
-  for (Time waited = 0; waited < kLongestPause && waiting_turns_ == 0; waited += kPauseStep) {
-    if (std::abs(core_.os().now() - last_write_) > kPauseStep || !rest(kPauseStep, false)) return;
+void Upkeep::stand_back_for_writers(std::atomic<Time>& patience) {
+  while (patience > 0 && waiting_turns_ == 0 &&
+         std::abs(core_.os().now() - last_write_) <= kPauseStep && rest(kPauseStep, false)) {
+    patience -= kPauseStep / core_.options.threads;
   }
 }
 
 void Upkeep::run_packing_loop() {
   lower_thread_priority();
-  const Heartbeat heartbeat = [this](uint64_t bytes) {
+  std::atomic<Time> patience = 0;
+  const Heartbeat heartbeat = [&](uint64_t bytes) {
     bytes_worked_ += bytes;
-    stand_back_for_writers();
+    stand_back_for_writers(patience);
     if (closing_) fail(ECANCELED, "the store is closing");
   };
   Time tidied_at = core_.os().now();
   Time pause = kTick;
   while (rest(kTick, true)) {
-    for (Time waited = 0; waited < kLongestWait; waited += kQuietBeforePacking / 2) {
+    for (patience = kLongestWait; patience > 0; patience -= kQuietBeforePacking / 2) {
       if (std::abs(core_.os().now() - last_write_) >= kQuietBeforePacking) break;
       if (!rest(kQuietBeforePacking / 2, false)) return;
     }

@@ -36,7 +36,7 @@ class Upkeep {
  private:
   class Turn;
 
-  void stand_back_for_writers();
+  void stand_back_for_writers(std::atomic<Time>& patience);
   void run_packing_loop();
   void run_durability_loop();
   // False once the store is closing.
