@@ -3,6 +3,7 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <sys/stat.h>
 
 #include "base/text.h"
 
@@ -28,7 +29,12 @@ void log_error(std::string_view message) {
 
 void log_to_file(const std::string& path, bool also_to_stderr) {
   try {
-    auto file = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(path, kLogFileBytes, 1);
+    spdlog::file_event_handlers events;
+    events.after_open = [](const spdlog::filename_t& /*name*/, std::FILE* stream) {
+      fchmod(fileno(stream), S_IRUSR | S_IWUSR);
+    };
+    auto file = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(path, kLogFileBytes, 1,
+                                                                       false, events);
     if (!also_to_stderr) logger().sinks().clear();
     logger().sinks().push_back(std::move(file));
     logger().flush_on(spdlog::level::info);

@@ -12,7 +12,8 @@
 namespace ckptfs {
 namespace {
 
-constexpr int kBackgroundNiceness = 10;
+// A third of a normal thread's share. Any less starves the commands that wait for this work.
+constexpr int kBackgroundNiceness = 5;
 
 // One for_each call. Helpers that start late find no index left and never touch `body`.
 struct Loop {

@@ -100,7 +100,8 @@ Chosen choose(Tree& tree, const std::string& path, const RestoreOptions& options
 // Removing a folder's files stamped it, and checkpoint rotation goes by that time.
 void backdate_folders(Chosen& chosen) {
   std::map<std::string, Time> newest_inside;
-  for (auto item = chosen.rbegin(); item != chosen.rend(); ++item) {
+  for (auto item = chosen.end(); item != chosen.begin();) {
+    --item;  // Backwards, so a folder comes after what it holds.
     Inode& inode = item->second.inode;
     if (newest_inside.contains(item->first)) inode.mtime = newest_inside[item->first];
     Time& parent = newest_inside[item->first.substr(0, item->first.rfind('/'))];

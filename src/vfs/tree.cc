@@ -70,7 +70,7 @@ struct Tree::Parts {
       return virtuals.lookup(directory, name, retain);
     }
     std::shared_lock gate(store.pins.gate());
-    const std::optional<Inode> found = names::lookup(*store.index.read(), directory, name);
+    std::optional<Inode> found = names::lookup(*store.index.read(), directory, name);
     if (!found) return std::nullopt;
     if (retain) store.pins.pin(found->ino);
     gate.unlock();

@@ -169,7 +169,6 @@ TEST_F(LoadTest, TheStoreAndItsDataAreClosedToOthers) {
   staged->write(0, bytes_of("private"));
 
   std::vector<fs::path> paths(fs::recursive_directory_iterator(store_), {});
-  std::erase(paths, store_ + "/log");  // It follows the umask, and only the folder guards it.
   paths.emplace_back(store_);
   for (const fs::path& path : paths) {
     const fs::perms granted = fs::status(path).permissions();

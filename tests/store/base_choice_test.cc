@@ -100,6 +100,7 @@ TEST_F(BaseChoice, TwoRunsFromOneModelSaveInTurns) {
 TEST_F(BaseChoice, ManyRanksWriteTensorsOfOneName) {
   constexpr int kRanks = 130;
   std::vector<Model> ranks;
+  ranks.reserve(kRanks);
   for (int rank = 0; rank < kRanks; ++rank) {
     ranks.push_back({random_weights("flat", DType::f32, {2000}, rank)});
   }

@@ -17,7 +17,7 @@ std::vector<MountEntry> mounts_to_end(const Arguments& arguments) {
     if (mounts.empty()) fail(ENOENT, "the store {} is not mounted", *store);
     return mounts;
   }
-  const std::string path = arguments.value("DIR");
+  const std::string& path = arguments.value("DIR");
   if (const auto mount = mount_holding(path)) {
     if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) fail_errno("unmount", path);
     return {*mount};

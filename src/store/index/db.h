@@ -18,12 +18,14 @@ namespace ckptfs {
 // A statement's parameter or a row's column. It borrows text and blobs.
 struct Value {
   Value() = default;
+  // NOLINTBEGIN(google-explicit-constructor): parameters are written in place in a list
   Value(std::integral auto number) : held(static_cast<int64_t>(number)) {}
   Value(std::string_view text) : held(text) {}
   Value(const std::string& text) : held(std::string_view(text)) {}
   Value(const char* text) : held(std::string_view(text)) {}
   Value(ByteView blob) : held(blob) {}
   Value(const Bytes& blob) : held(ByteView(blob)) {}
+  // NOLINTEND(google-explicit-constructor)
 
   std::variant<std::monostate, int64_t, std::string_view, ByteView> held;
 };

@@ -14,7 +14,7 @@ class Journal {
   struct RowId {
     size_t table = 0;  // in kJournaledTables
     int64_t id = 0;
-    auto operator<=>(const RowId&) const = default;
+    auto operator<=>(const RowId&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   struct Scan {

@@ -29,7 +29,8 @@ void judge_path(Db& db, std::span<const history::Entry> entries, const Retention
   // Until the file at the path is whole, the version before it is the only good copy.
   bool is_needed = current && !is_complete(db, current->content).value_or(false);
   uint32_t kept = 0;
-  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
+  for (auto entry = entries.end(); entry != entries.begin();) {
+    --entry;  // newest first
     if (entry->trashed != 0) {
       (now - entry->trashed >= retention.trash ? verdicts.expired : verdicts.spare)
           .push_back(*entry);
