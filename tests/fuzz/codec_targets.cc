@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codec/cast.h"
+#include "codec/sparse_run.h"
 #include "codec/synthetic.h"
 #include "fuzz/target.h"
 #include "support/files.h"
@@ -29,6 +30,7 @@ struct BlockCase {
   codec::BlockShape shape;
   Bytes base;
   ByteView rest;
+  Bytes extra;  // the base as given, not repeated
 };
 
 Bytes repeated(ByteView pattern, size_t size) {
@@ -51,7 +53,8 @@ std::optional<BlockCase> read_case(ByteView input) {
   return BlockCase{preamble.coding,
                    {dtype, preamble.row_elements, preamble.first_column},
                    repeated(input.first(preamble.base_size), count * size_of(dtype)),
-                   input.subspan(preamble.base_size)};
+                   input.subspan(preamble.base_size),
+                   repeated(input, preamble.base_size)};
 }
 
 Bytes write_case(codec::Coding coding, const test::Pair& pair, ByteView base, ByteView rest) {
@@ -74,8 +77,21 @@ bool decodes_to(codec::Coding coding, const BlockCase& given, ByteView payload, 
   copy_bytes(given.base, &fenced[kFence]);
   copy_bytes(expected, &wanted[kFence]);
   codec::decode(coding, given.shape.dtype, payload, {&fenced[kFence], given.base.size()},
-                given.base);
+                given.extra);
   return same_bytes(fenced, wanted);
+}
+
+// Applies the payload twice in one run, which keeps what it learned of the block in between.
+void check_run(const BlockCase& given, ByteView payload, Bytes once) {
+  const DType dtype = given.shape.dtype;
+  Bytes block = given.base;
+  codec::SparseRun run;
+  run.decode(dtype, payload, block);
+  require(block == once, "a run starts as a lone delta does");
+  const bool is_sound =
+      is_undamaged([&] { codec::decode(codec::Coding::sparse_delta, dtype, payload, once); });
+  const bool run_is_sound = is_undamaged([&] { run.decode(dtype, payload, block); });
+  require(!is_sound || (run_is_sound && block == once), "a run decodes as lone deltas do");
 }
 
 bool check_decode(ByteView input) {
@@ -86,10 +102,11 @@ bool check_decode(ByteView input) {
   codec::Coding coding{};
   const bool is_sound = is_undamaged([&] {
     coding = codec::coding_from_number(given->coding);
-    codec::decode(coding, given->shape.dtype, payload, block, given->base);
+    codec::decode(coding, given->shape.dtype, payload, block, given->extra);
   });
   require(!is_sound || decodes_to(coding, *given, payload, block),
           "a payload always decodes to the same bytes, and writes no others");
+  if (is_sound && coding == codec::Coding::sparse_delta) check_run(*given, payload, block);
   return is_sound;
 }
 
@@ -191,6 +208,16 @@ std::vector<Bytes> decode_seeds() {
       periodic.next[i] ^= pair.base[i] ^ periodic.base[i];
     }
     add(periodic, kPeriod);
+  }
+  // The worked examples of tests/codec/prediction_test.cc.
+  const Bytes right_factor{0, 15, 2, 1, 0xff, 0xff, 0xff, 0xff};
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    const test::Pair five{{.dtype = dtype}, {}, Bytes(5 * size_of(dtype))};
+    seeds.push_back(
+        write_case(codec::Coding::low_rank, five, right_factor, Bytes{13, 97, 4, 0, 0x7b}));
+    const test::Pair four{{.dtype = dtype}, {}, Bytes(4 * size_of(dtype))};
+    seeds.push_back(write_case(codec::Coding::scaled, four, right_factor,
+                               Bytes{0, 15, 12, 1, 0, 1, 0, 1, 0x80, 1, 0x7f}));
   }
   return seeds;
 }
