@@ -88,6 +88,15 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::string_view parent_path(std::string_view path) {
+  const size_t slash = path.rfind('/');
+  return path.substr(0, slash == std::string_view::npos ? 0 : slash);
+}
+
+std::string_view base_name(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
 std::string join_path(std::string_view directory, std::string_view name) {
   const bool needs_slash = !directory.empty() && !name.empty() && !directory.ends_with('/');
   return fmt::format("{}{}{}", directory, needs_slash ? "/" : "", name);

@@ -21,5 +21,8 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 
 // Joins with '/', unless either side is empty.
 std::string join_path(std::string_view directory, std::string_view name);
+// What comes before and after the last '/'. Without one, the parent is "". They point into `path`.
+std::string_view parent_path(std::string_view path);
+std::string_view base_name(std::string_view path);
 
 }  // namespace ckptfs

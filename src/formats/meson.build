@@ -1,5 +1,6 @@
 formats_lib = static_library('formats',
   'containers.cc',
+  'doubles.cc',
   'element_type.cc',
   'elements.cc',
   'field_reader.cc',

@@ -3,20 +3,10 @@
 #include <array>
 
 #include "base/error.h"
+#include "formats/small_float.h"
 
 namespace ckptfs::formats {
 namespace {
-
-struct SmallFloat {
-  int exponent_bits;
-  int mantissa_bits;
-  // Without infinities, the top exponent holds numbers, and only an all-ones mantissa is NaN.
-  bool has_infinity;
-};
-
-constexpr SmallFloat kHalf{5, 10, true};
-constexpr SmallFloat kE4M3{4, 3, false};
-constexpr SmallFloat kE5M2{5, 2, true};
 
 constexpr uint32_t f32_bits_of(uint32_t bits, SmallFloat format) {
   const uint32_t top_exponent = (1U << format.exponent_bits) - 1;

@@ -25,10 +25,6 @@ struct Candidate {
 };
 using Series = std::vector<Candidate>;  // oldest first
 
-std::string_view last_name_in(std::string_view path) {
-  return path.substr(path.rfind('/') + 1);
-}
-
 // Runs `look`, and returns what in the files kept it from finishing: damage, nonsense, or their
 // removal meanwhile. A failure of the machine must not pass for an incomplete save.
 std::string obstacle_to(const std::function<void()>& look) {
@@ -172,7 +168,7 @@ Contender contender_at(Tree& tree, const Series& series, size_t index) {
 }
 
 std::string why_loose_file_is_incomplete(Tree& tree, const std::string& path, const Inode& file) {
-  const std::string reason = why_file_is_incomplete(tree, last_name_in(path), file);
+  const std::string reason = why_file_is_incomplete(tree, base_name(path), file);
   if (!reason.empty()) return "it " + reason;
   if (file.size == 0) return "it is empty";
   // Paddle keeps the optimizer in a second file of the same name.
@@ -180,8 +176,8 @@ std::string why_loose_file_is_incomplete(Tree& tree, const std::string& path, co
   const std::string twin = path.substr(0, path.rfind('.')) + ".pdopt";
   const auto optimizer = tree.resolve(twin);
   if (!optimizer || !S_ISREG(optimizer->mode)) return "";
-  const std::string other = why_file_is_incomplete(tree, last_name_in(twin), *optimizer);
-  return other.empty() ? "" : fmt::format("{} {}", last_name_in(twin), other);
+  const std::string other = why_file_is_incomplete(tree, base_name(twin), *optimizer);
+  return other.empty() ? "" : fmt::format("{} {}", base_name(twin), other);
 }
 
 std::vector<TagFiles> saves_before(Tree& tree, const Contender& contender) {

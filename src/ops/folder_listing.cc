@@ -21,7 +21,7 @@ FolderListing::FolderListing(Tree& tree, std::string path, Ino ino)
 }
 
 std::string_view FolderListing::name() const {
-  return std::string_view(path_).substr(path_.rfind('/') + 1);
+  return base_name(path_);
 }
 
 bool FolderListing::has_any(const std::function<bool(std::string_view)>& matches) const {

@@ -1,6 +1,16 @@
-ops_lib = static_library('ops',
-  'draft.cc', 'export.cc', 'import.cc', 'restore.cc', 'tree_paths.cc',
-  'checkpoint_names.cc', 'checkpoints.cc', 'completeness.cc', 'folder_listing.cc',
-  'framework_rules.cc', 'salvage.cc',
-  dependencies: [vfs, json])
+ops_sources = files(
+  'checkpoint_names.cc',
+  'checkpoints.cc',
+  'completeness.cc',
+  'draft.cc',
+  'export.cc',
+  'folder_listing.cc',
+  'framework_rules.cc',
+  'import.cc',
+  'restore.cc',
+  'salvage.cc',
+  'tree_paths.cc',
+)
+subdir('tensors')
+ops_lib = static_library('ops', ops_sources, dependencies: [vfs, json])
 ops = declare_dependency(link_with: ops_lib, dependencies: [vfs])

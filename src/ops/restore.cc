@@ -53,7 +53,7 @@ Chosen swept_with(const OldVersion& folder, Versions below) {
     if (!version.deleted || version.row >= folder.row) continue;
     if (version.path == folder.path || earliest - version.retired > kSweepGap) break;
     earliest = version.retired;
-    const auto parent = chosen.find(version.path.substr(0, version.path.rfind('/')));
+    const auto parent = chosen.find(std::string(parent_path(version.path)));
     if (parent != chosen.end() && S_ISDIR(parent->second.inode.mode)) {
       chosen.emplace(version.path, version);
     }
@@ -104,7 +104,7 @@ void backdate_folders(Chosen& chosen) {
     --item;  // Backwards, so a folder comes after what it holds.
     Inode& inode = item->second.inode;
     if (newest_inside.contains(item->first)) inode.mtime = newest_inside[item->first];
-    Time& parent = newest_inside[item->first.substr(0, item->first.rfind('/'))];
+    Time& parent = newest_inside[std::string(parent_path(item->first))];
     parent = std::max(parent, inode.mtime);
   }
 }

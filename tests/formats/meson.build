@@ -1,4 +1,5 @@
 test('formats', executable('formats_test',
+  'doubles_test.cc',
   'elements_test.cc',
   'findings_test.cc',
   'flax_gguf_test.cc',

@@ -11,8 +11,7 @@ namespace ckptfs::cli {
 namespace {
 
 std::string_view tag_of(const DamagedFile& file) {
-  const size_t slash = file.path.rfind('/');
-  return std::string_view(file.path).substr(0, slash == std::string::npos ? 0 : slash);
+  return parent_path(file.path);
 }
 
 Json health_as_json(const HealthReport& report) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "store/names/history.h"
 #include "store/names/names.h"
 #include "store/packing/cast_coding.h"
@@ -12,10 +13,6 @@ namespace ckptfs {
 namespace {
 
 constexpr Time kRestAfterFailure = 30 * kSecond;
-
-std::string_view file_name_of(std::string_view path) {
-  return path.substr(path.rfind('/') + 1);
-}
 
 }  // namespace
 
@@ -128,7 +125,7 @@ std::vector<ContentId> Packer::preferred_bases(ContentId content) {
   std::vector<ContentId> bases{base->content};
   names::walk(*db, base->ino, [&](const std::string& other, const Inode& inode) {
     // Only so many are looked at, so namesakes go first.
-    const bool is_namesake = file_name_of(other) == file_name_of(path);
+    const bool is_namesake = base_name(other) == base_name(path);
     bases.insert(is_namesake ? bases.begin() : bases.end(), inode.content);
   });
   std::erase_if(bases, [&](ContentId id) { return id == 0 || id == content; });

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/hash.h"
+#include "base/text.h"
 
 namespace ckptfs {
 namespace {
@@ -92,7 +93,7 @@ Signature signature_of(const ByteSource& file, const std::vector<formats::Region
   uint64_t family = regions.empty() ? mix(std::bit_width(file.size()), 1) : 0;
   for (const RegionKeys& region : keys) family += mix(region[0], 0);
   Signature signature{.family = (family & kFamilyMask) | 1,
-                      .name_key = key_from(hash64(path.substr(path.rfind('/') + 1)))};
+                      .name_key = key_from(hash64(base_name(path)))};
   std::vector<formats::Region> sampled = worth_sampling(regions, keys);
   if (sampled.empty()) sampled.push_back({.size = file.size()});
   signature.sketch.resize(kSamples * kSampleBytes);
