@@ -7,8 +7,10 @@ ops_sources = files(
   'folder_listing.cc',
   'framework_rules.cc',
   'import.cc',
+  'provenance.cc',
   'restore.cc',
   'salvage.cc',
+  'snapshot.cc',
   'tree_paths.cc',
 )
 subdir('tensors')

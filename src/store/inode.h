@@ -25,7 +25,8 @@ struct Inode {
   Time mtime = 0;
   Time ctime = 0;
   ContentId content = 0;
-  std::string target;  // of a symbolic link
+  std::string target;   // of a symbolic link
+  bool frozen = false;  // part of a snapshot, so nothing about it may change
 };
 
 struct DirectoryEntry {

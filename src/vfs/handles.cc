@@ -71,6 +71,26 @@ class VirtualHandle final : public Handle {
 
 }  // namespace
 
+uint64_t Handle::copy_from(Handle& source, uint64_t from, uint64_t to, uint64_t size) {
+  // The caller cannot be interrupted meanwhile, and asks again for the rest.
+  constexpr uint64_t kMostAtOnce = 256 * kMiB;
+  size = std::min(size, kMostAtOnce);
+  uint64_t copied = 0;
+  try {
+    while (copied < size) {
+      const uint64_t before = copied;
+      for (const Slice& slice : source.read(from + copied, std::min(kMiB, size - copied))) {
+        write(to + copied, slice.bytes);
+        copied += slice.bytes.size();
+      }
+      if (copied == before) break;
+    }
+  } catch (const Error&) {
+    if (copied == 0) throw;  // Otherwise the next call meets it.
+  }
+  return copied;
+}
+
 std::unique_ptr<Handle> stored_handle(Store& store, std::shared_ptr<OpenFile> file, bool writable) {
   return std::make_unique<StoredHandle>(store, std::move(file), writable);
 }

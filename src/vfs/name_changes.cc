@@ -40,6 +40,7 @@ std::string path_at(Db& db, Name at) {
 
 // Whether `inode` may be removed, or replaced, by an operation on a folder or on a file.
 void require_removable(Db& db, const Inode& inode, std::string_view name, bool as_directory) {
+  names::require_thawed(db, inode.ino);
   if (!as_directory && S_ISDIR(inode.mode)) fail(EISDIR, "{} is a folder", name);
   if (as_directory && !S_ISDIR(inode.mode)) fail(ENOTDIR, "{} is not a folder", name);
   if (as_directory && !names::is_empty(db, inode.ino)) fail(ENOTEMPTY, "{} is not empty", name);

@@ -39,10 +39,12 @@ struct Tree::Parts {
       : store(path, options), files(store), virtuals(tree) {}
 
   // EROFS rather than EACCES: some savers swallow the latter and report success.
-  void require_changeable(std::initializer_list<Ino> inodes) const {
+  void require_changeable(std::initializer_list<Ino> inodes) {
     if (store.options.read_only) fail(EROFS, "the store is open read-only");
     for (const Ino ino : inodes) {
       if (is_virtual(ino)) fail(EROFS, "virtual files are read-only");
+      // An inode is frozen from its birth or never, so this need not be part of a transaction.
+      names::require_thawed(*store.index.read(), ino);
     }
   }
 

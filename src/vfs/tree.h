@@ -41,6 +41,9 @@ class Handle {
   virtual Slices read(uint64_t offset, uint64_t size) = 0;
   // Writes at `offset`, whatever flags the file was opened with: the kernel places appends.
   virtual void write(uint64_t offset, ByteView bytes) = 0;
+  // As copy_file_range(): returns how many bytes were copied, which may be fewer than `size`, and
+  // is 0 only at the source's end. A whole file is shared, not copied, even if it comes in parts.
+  virtual uint64_t copy_from(Handle& source, uint64_t from, uint64_t to, uint64_t size);
   virtual void truncate(uint64_t size) = 0;
   // For each close(): what was written now survives the death of this process.
   virtual void flush() = 0;

@@ -172,6 +172,16 @@ bool Content::truncate(uint64_t size) {
   return true;
 }
 
+bool Content::inherit(const Content& parent, Range range) {
+  const std::lock_guard lock(mutex_);
+  Overlay& overlay = staged_.overlay;
+  const bool is_start = staged_.parent.get() == &parent && overlay.written.total() == 0 &&
+                        overlay.inherited == overlay.size && overlay.size == range.begin;
+  if (!is_start || !begin_change()) return false;
+  overlay.size = overlay.inherited = range.end;
+  return true;
+}
+
 void Content::note_failed_write(Range range) {
   const std::lock_guard lock(mutex_);
   if (staged_.open) failed_write_ = range;
@@ -190,6 +200,15 @@ void Content::seal(Db& db) {
     staged_.open = false;
   }
   record(db);
+}
+
+bool Content::seal_beneath_writer(Db& db) {
+  std::unique_lock lock(mutex_);
+  staged_.sealed = true;
+  const bool has_writer = staged_.open;
+  lock.unlock();
+  record(db);
+  return has_writer;
 }
 
 bool Content::seal_if_unchanged(uint64_t generation) {

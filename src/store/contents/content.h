@@ -64,12 +64,17 @@ class Content final : public FileView {
   // These return false, and change nothing, once the content is sealed or packed.
   bool write(uint64_t offset, ByteView bytes);
   bool truncate(uint64_t size);
+  // Shows `range` of `parent` too. False unless this is just the start of `parent`, up to there.
+  bool inherit(const Content& parent, Range range);
   // Unless a later write makes up for it, the file counts as interrupted when it is closed.
   void note_failed_write(Range range);
   void close();
 
   // Ends its changes, in memory and in `db`, so that it can be shared.
   void seal(Db& db);
+  // As seal(), but a writer at work stays so, and its close still decides whether the file is
+  // whole. Returns whether there is one.
+  bool seal_beneath_writer(Db& db);
   // Seals it unless it has changed since `generation`.
   bool seal_if_unchanged(uint64_t generation);
   // Writes its state to the index.

@@ -13,4 +13,14 @@ ContentId insert_prefix(Db& db, Content& whole, uint64_t size) {
   return id;
 }
 
+ContentId share_content(Db& db, Content& source, Flaw midway) {
+  if (!source.seal_beneath_writer(db)) return source.id();
+  const uint64_t size = source.size();
+  return db.insert(
+      "INSERT INTO contents (size, staged, sealed, parent, written, synced, writing, flaw) "
+      "VALUES (?, 1, 1, ?, ?3, ?3, 0, ?)",
+      {size, source.id(), Overlay{.size = size, .inherited = size}.serialize(),
+       static_cast<int>(midway)});
+}
+
 }  // namespace ckptfs

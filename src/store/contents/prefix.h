@@ -7,4 +7,8 @@ namespace ckptfs {
 // Adds a closed content that shows the first `size` bytes of `whole`, and seals both.
 ContentId insert_prefix(Db& db, Content& whole, uint64_t size);
 
+// A sealed and closed content with the bytes that `source` has now, for another inode to refer to.
+// That is `source` itself unless it is being written; then it is a new one, with the flaw `midway`.
+ContentId share_content(Db& db, Content& source, Flaw midway);
+
 }  // namespace ckptfs

@@ -9,6 +9,8 @@ namespace ckptfs::names {
 namespace {
 
 void count_link(Db& db, Ino directory, Ino ino, int change, Time now) {
+  require_thawed(db, directory);
+  require_thawed(db, ino);
   // A folder also has a link from its own "." and from the ".." of each folder in it.
   const bool is_folder = S_ISDIR(db.number("SELECT mode FROM inodes WHERE id = ?", {ino}));
   db.run("UPDATE inodes SET links = links + ?, ctime = ? WHERE id = ?",
@@ -22,7 +24,7 @@ void count_link(Db& db, Ino directory, Ino ino, int change, Time now) {
 std::optional<Inode> find(Db& db, Ino ino) {
   Rows row = db.query(
       "SELECT mode, uid, gid, links, coalesce(size, 0), device, atime, mtime, ctime, content, "
-      "target FROM inodes LEFT JOIN contents ON contents.id = content WHERE inodes.id = ?",
+      "target, frozen FROM inodes LEFT JOIN contents ON contents.id = content WHERE inodes.id = ?",
       {ino});
   if (!row.next()) return std::nullopt;
   const auto small = [&](int column) { return static_cast<uint32_t>(row.number(column)); };
@@ -37,7 +39,8 @@ std::optional<Inode> find(Db& db, Ino ino) {
               .mtime = row.signed_number(7),
               .ctime = row.signed_number(8),
               .content = row.number(9),
-              .target = row.text(10)};
+              .target = row.text(10),
+              .frozen = row.number(11) != 0};
   if (S_ISLNK(inode.mode)) inode.size = inode.target.size();
   return inode;
 }
@@ -139,11 +142,22 @@ Ino insert_copy(Db& db, const Inode& inode) {
 }
 
 void update(Db& db, const Inode& inode) {
+  require_thawed(db, inode.ino);
   db.run(
       "UPDATE inodes SET mode = ?, uid = ?, gid = ?, atime = ?, mtime = ?, ctime = ?, content = ? "
       "WHERE id = ?",
       {inode.mode, inode.uid, inode.gid, inode.atime, inode.mtime, inode.ctime, inode.content,
        inode.ino});
+}
+
+void set_frozen(Db& db, Ino ino, bool frozen) {
+  db.run("UPDATE inodes SET frozen = ? WHERE id = ?", {frozen, ino});
+}
+
+void require_thawed(Db& db, Ino ino) {
+  if (db.number("SELECT frozen FROM inodes WHERE id = ?", {ino}) == 0) return;
+  fail(EROFS, "{} is frozen in a snapshot; `ckptfs snapshot --writable` makes a copy to change",
+       path_of(db, ino).value_or("the file"));
 }
 
 void erase(Db& db, Ino ino) {

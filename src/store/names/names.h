@@ -1,6 +1,7 @@
 #pragma once
 
-// The index's `inodes`, `entries` and `xattrs` tables. These functions enforce no POSIX rules.
+// The index's `inodes`, `entries` and `xattrs` tables. These functions enforce no POSIX rules,
+// but update(), add_entry() and remove_entry() throw EROFS rather than touch a frozen inode.
 
 #include <functional>
 #include <optional>
@@ -30,12 +31,15 @@ std::vector<std::string> paths_of(Db& db, Ino ino);
 void walk(Db& db, Ino directory,
           const std::function<void(const std::string&, const Inode&)>& visit);
 
-// Returns the new inode's number.
+// Returns the new inode's number. It is never frozen.
 Ino insert(Db& db, const Inode& inode);
 // As insert(), and copies the extended attributes of `inode.ino`.
 Ino insert_copy(Db& db, const Inode& inode);
 void update(Db& db, const Inode& inode);
 void erase(Db& db, Ino ino);
+void set_frozen(Db& db, Ino ino, bool frozen);
+// Throws EROFS if it is frozen.
+void require_thawed(Db& db, Ino ino);
 
 // These keep link counts, and stamp the folder's and the inode's times.
 void add_entry(Db& db, Ino directory, std::string_view name, Ino ino, Time now);

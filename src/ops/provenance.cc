@@ -1,0 +1,35 @@
+#include "ops/provenance.h"
+
+#include <nlohmann/json.hpp>
+
+namespace ckptfs::ops {
+
+std::string serialize_provenance(const Provenance& provenance) {
+  const nlohmann::json origin = {{"made_by", provenance.made_by},
+                                 {"inputs", provenance.inputs},
+                                 {"lossy", provenance.lossy},
+                                 {"note", provenance.note}};
+  return origin.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::optional<Provenance> parse_provenance(std::string_view text) {
+  try {
+    const nlohmann::json origin = nlohmann::json::parse(text);
+    return Provenance{.made_by = origin.at("made_by").get<std::string>(),
+                      .inputs = origin.at("inputs").get<std::vector<std::string>>(),
+                      .lossy = origin.value("lossy", false),
+                      .note = origin.value("note", "")};
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;  // Anyone may set the attribute.
+  }
+}
+
+void record_provenance(Tree& tree, Ino tag, const Provenance& provenance) {
+  tree.set_xattr(tag, kOriginAttribute, serialize_provenance(provenance), 0);
+}
+
+std::optional<Provenance> provenance_of(Tree& tree, Ino tag) {
+  return parse_provenance(tree.xattr(tag, kOriginAttribute).value_or(""));
+}
+
+}  // namespace ckptfs::ops
