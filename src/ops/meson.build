@@ -14,5 +14,5 @@ ops_sources = files(
   'tree_paths.cc',
 )
 subdir('tensors')
-ops_lib = static_library('ops', ops_sources, dependencies: [vfs, json])
+ops_lib = static_library('ops', ops_sources, dependencies: [vfs, zlib, json])
 ops = declare_dependency(link_with: ops_lib, dependencies: [vfs])

@@ -1,0 +1,148 @@
+#include "ops/tensors/tag_editor.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "formats/findings.h"
+#include "ops/snapshot.h"
+#include "ops/tensors/edited_file.h"
+#include "ops/tree_paths.h"
+#include "store/names/history.h"
+#include "store/names/names.h"
+#include "store/store.h"
+
+namespace ckptfs::ops {
+namespace {
+
+// It is checked before the draft makes any folder.
+const std::string& path_outside_of(const Tag& base, const std::string& path) {
+  if (base.path.empty() || path.starts_with(base.path + '/')) {
+    fail(EINVAL, "{} would lie inside {}, which it is made from; put it beside that", path,
+         base.path.empty() ? "the top folder" : base.path);
+  }
+  return path;
+}
+
+// Editing a copy keeps base's bytes as an old version, which the new tag never had.
+void forget_history_of(Tree& tree, const std::string& path) {
+  tree.store().index.write([&](Db& db) {
+    for (const auto& entries : {history::at(db, path), history::below(db, path)}) {
+      for (const history::Entry& entry : entries) {
+        db.run("DELETE FROM history WHERE id = ?", {entry.id});
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void require_all_tensors_found(const Tag& tag, const TagFile& file) {
+  std::string_view problem = file.layout->problem;
+  const auto* content = dynamic_cast<const Content*>(file.view.get());
+  if (problem.empty() && !file.layout->format.empty() && content != nullptr &&
+      content->flaw_given(*file.layout) != Flaw::none) {
+    problem = "the file has not been written completely";
+  }
+  if (problem.empty()) return;
+  fail(ENOTSUP, "not all tensors of {} can be read: {}",
+       S_ISDIR(tag.inode.mode) ? join_path(tag.path, file.path) : tag.path, problem);
+}
+
+void require_rewritable(const Tag& tag, const TagTensor& tensor) {
+  require_all_tensors_found(tag, *tensor.file);
+  if (tensor.tensor->dtype != DType::bytes && tensor.tensor->foreign_type.empty()) return;
+  fail(ENOTSUP, "{} in {} has the type {}, which ckptfs cannot compute with",
+       formats::quoted_name(tensor.name()), tag.path, printable(tensor.tensor->foreign_type));
+}
+
+TagEditor::TagEditor(Tree& tree, const Tag& base, const std::string& new_path)
+    : tree_(tree), base_(base), draft_(tree, path_outside_of(base, new_path)) {
+  top_ = clone_into(tree, base.inode.ino, draft_.directory(), draft_.name()).ino;
+  draft_path_ = join_path(
+      names::path_of(*tree.store().index.read(), draft_.directory()).value_or(""), draft_.name());
+  tree.prefer_base(top_, base.inode.ino);
+  for (const TagFile& file : base.files) {
+    const Ino copy = own_copy_of(file);
+    if (!file.layout->format.empty() && tree.view(copy)->identity() != file.view->identity()) {
+      fail(EBUSY, "{} of {} is being changed; wait until it has been written", file.path,
+           base.path);
+    }
+    copies_[&file] = copy;
+  }
+}
+
+TagEditor::~TagEditor() {
+  edited_.clear();
+  try {
+    // Half a result is of no use to anyone, so it skips the trash.
+    if (!tree_.lookup(draft_.directory(), draft_.name())) return;
+    remove_all(tree_, draft_.directory(), draft_.name());
+    forget_history_of(tree_, draft_path_);
+  } catch (const std::exception& error) {
+    log_error(fmt::format("cannot remove the unfinished {}: {}", draft_path_, error.what()));
+  }
+}
+
+// A write through a link would change some other file, and a relative link may not survive the
+// move.
+Ino TagEditor::own_copy_of(const TagFile& file) {
+  if (!S_ISDIR(base_.inode.mode)) return top_;
+  const auto child = [&](Ino directory, std::string_view name) {
+    const auto found = tree_.lookup(directory, name);
+    if (!found) fail(EBUSY, "{} of {} has just been removed", file.path, base_.path);
+    return *found;
+  };
+  Ino directory = top_;
+  for (const std::string_view name : split(parent_path(file.path), '/')) {
+    directory = child(directory, name).ino;
+  }
+  const std::string_view name = base_name(file.path);
+  const Inode present = child(directory, name);
+  if (S_ISREG(present.mode) && present.links == 1) return present.ino;
+  tree_.unlink(directory, name);
+  return clone_into(tree_, file.inode.ino, directory, name).ino;
+}
+
+EditedFile& TagEditor::edited(const TagFile& file) {
+  const std::lock_guard lock(mutex_);
+  if (!edited_.contains(&file)) {
+    edited_.emplace(&file,
+                    std::make_unique<EditedFile>(file, tree_.open(copies_.at(&file), O_RDWR)));
+  }
+  return *edited_.at(&file);
+}
+
+void TagEditor::write(const TagTensor& tensor, uint64_t first, ByteView values) {
+  require_rewritable(base_, tensor);
+  const uint64_t width = size_of(tensor.tensor->dtype);
+  while (!values.empty()) {
+    const uint64_t room = kChunkElements - first % kChunkElements;
+    const ByteView after = values.first(std::min(values.size(), room * width));
+    Buffer before(after.size());
+    tensor.read(first, before.span());
+    if (!same_bytes(before.view(), after)) {
+      edited(*tensor.file).write(*tensor.tensor, first, before.view(), after);
+    }
+    first += room;
+    values = values.subspan(after.size());
+  }
+}
+
+void TagEditor::publish(const Provenance& provenance, const Progress& progress) {
+  for (const auto& [file, edit] : edited_) edit->finish(progress);
+  edited_.clear();
+  forget_history_of(tree_, draft_path_);
+  // It is a new tag, so it must not pass for one as old as its base.
+  const Time now = tree_.store().os().now();
+  for (const auto& [file, copy] : copies_) tree_.change(copy, {.mtime = now});
+  tree_.change(top_, {.mtime = now});
+  record_provenance(tree_, top_, provenance);
+  draft_.publish(progress);
+}
+
+}  // namespace ckptfs::ops
