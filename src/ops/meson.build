@@ -13,6 +13,7 @@ ops_sources = files(
   'snapshot.cc',
   'tree_paths.cc',
 )
+subdir('reports')
 subdir('tensors')
 ops_lib = static_library('ops', ops_sources, dependencies: [vfs, zlib, json])
 ops = declare_dependency(link_with: ops_lib, dependencies: [vfs])

@@ -1,0 +1,48 @@
+#include "ops/reports/diff.h"
+
+#include "cli/diff_report.h"
+#include "cli/report_text.h"
+#include "cli/tensor_options.h"
+#include "store/store.h"
+
+namespace ckptfs::cli {
+namespace {
+
+Exit run_diff(Tree& tree, const Arguments& arguments, Output& output) {
+  const ops::Tag before = ops::open_tag(tree, arguments.value("A"));
+  const ops::Tag after = ops::open_tag(tree, arguments.value("B"));
+  note_unread_tensors(before, arguments, output);
+  note_unread_tensors(after, arguments, output);
+  const ops::DiffOptions options{name_filter_from(arguments), arguments.has("--whole-cosine")};
+  const ops::TagDiff diff =
+      ops::diff_tags(before, after, options, tree.store().workers, output.progress_as("Comparing"));
+  if (arguments.has("--json")) {
+    output.json(Json::object(diff_as_json(diff)));
+  } else {
+    print_diff(diff, arguments.terminal_columns, output);
+  }
+  return Exit::done;
+}
+
+}  // namespace
+
+Command diff_command() {
+  return {
+      .name = "diff",
+      .summary = "Compare the tensors of two tags",
+      .details =
+          "Lists what was added, removed, reshaped, retyped or changed: new NaN and Inf first,\n"
+          "then by the L2 norm of the change. Blocks that both tags share are not decoded, so\n"
+          "the cosine covers only the blocks that hold a change.",
+      .examples = {"ckptfs diff ckpt/step-100 ckpt/step-200",
+                   "ckptfs diff ckpt/base ckpt/tuned --include '*.attn.*' --json"},
+      .parameters = {{"A", Kind::tree_path, "The earlier tag, or one file"},
+                     {"B", Kind::tree_path, "The later one"},
+                     kIncludeOption,
+                     kExcludeOption,
+                     {"--whole-cosine", Kind::flag, "Take each cosine over the whole tensor"},
+                     kJsonFlag},
+      .run_on_tree = run_diff};
+}
+
+}  // namespace ckptfs::cli

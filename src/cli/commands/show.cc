@@ -1,0 +1,165 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/text.h"
+#include "cli/quantities.h"
+#include "cli/report_text.h"
+#include "cli/tensor_options.h"
+#include "ops/reports/tag_summary.h"
+
+namespace ckptfs::cli {
+namespace {
+
+std::vector<formats::Key> saved_keys_of(const formats::Tensor& tensor) {
+  return tensor.path.empty() ? std::vector<formats::Key>{{.text = tensor.name}} : tensor.path;
+}
+
+Json saved_key_as_json(const formats::Key& key) {
+  int64_t number = 0;
+  const char* end = key.text.data() + key.text.size();
+  const auto parsed = std::from_chars(key.text.data(), end, number);
+  const bool is_number = parsed.ec == std::errc() && parsed.ptr == end;
+  return key.kind != formats::Key::Kind::text && is_number ? Json(number) : Json(key.text);
+}
+
+Json tensor_summary_as_json(const ops::TensorSummary& summary) {
+  const formats::Tensor& tensor = *summary.tensor;
+  std::vector<Json> keys;
+  for (const formats::Key& key : saved_keys_of(tensor)) keys.push_back(saved_key_as_json(key));
+  return Json::object({{"name", tensor.name},
+                       {"keys", Json::array(keys)},
+                       {"dtype", type_text(tensor)},
+                       {"shape", shape_json(tensor)},
+                       {"role", name_of(summary.role)},
+                       {"logical_bytes", summary.bytes},
+                       {"stored_bytes", json_or_null(summary.stored_bytes)},
+                       {"codings", Json::array({summary.codings.begin(), summary.codings.end()})}});
+}
+
+Json file_summary_as_json(const ops::FileSummary& summary) {
+  const formats::Layout& layout = *summary.file->layout;
+  std::vector<Json> tensors;
+  tensors.reserve(summary.tensors.size());
+  for (const auto& tensor : summary.tensors) tensors.push_back(tensor_summary_as_json(tensor));
+  return Json::object({{"file", summary.file->path},
+                       {"format", layout.format.empty() ? Json() : Json(layout.format)},
+                       {"problem", layout.problem.empty() ? Json() : Json(layout.problem)},
+                       {"logical_bytes", summary.bytes},
+                       {"stored_bytes", json_or_null(summary.stored_bytes)},
+                       {"tensors", Json::array(tensors)}});
+}
+
+Json tag_summary_as_json(const std::string& path, const ops::TagSummary& summary) {
+  const auto share_as_json = [](const ops::ByteShare& share) {
+    return Json::object({{"tensors", share.tensors},
+                         {"logical_bytes", share.bytes},
+                         {"stored_bytes", json_or_null(share.stored_bytes)}});
+  };
+  std::vector<Json::Member> roles;
+  for (size_t i = 0; i < ops::kTensorRoleCount; ++i) {
+    roles.emplace_back(name_of(static_cast<ops::TensorRole>(i)), share_as_json(summary.by_role[i]));
+  }
+  roles.emplace_back("non_tensor", share_as_json(summary.non_tensor));
+  std::vector<Json> files;
+  files.reserve(summary.files.size());
+  for (const ops::FileSummary& file : summary.files) files.push_back(file_summary_as_json(file));
+  return Json::object({{"path", path},
+                       {"logical_bytes", summary.total.bytes},
+                       {"stored_bytes", json_or_null(summary.total.stored_bytes)},
+                       {"roles", Json::object(roles)},
+                       {"files", Json::array(files)}});
+}
+
+std::string stored_size_text(const std::optional<uint64_t>& bytes) {
+  return bytes ? format_size(*bytes) : "-";
+}
+
+void add_tensor_tree(const ops::FileSummary& file, TextTable& table) {
+  std::vector<formats::Key> open;  // the containers of the row above
+  for (const ops::TensorSummary& summary : file.tensors) {
+    std::vector<formats::Key> keys = saved_keys_of(*summary.tensor);
+    const auto row_name = [&](size_t depth) {
+      const formats::Key& key = keys[depth];
+      return std::string(2 * (depth + 1), ' ') +
+             (key.kind == formats::Key::Kind::position ? "[" + key.text + "]" : key.text);
+    };
+    const size_t leaf = keys.size() - 1;
+    const size_t shared = std::ranges::mismatch(open, keys).in1 - open.begin();
+    for (size_t depth = shared; depth < leaf; ++depth) table.add({row_name(depth)});
+    std::string codings;
+    for (const std::string_view coding : summary.codings) {
+      codings += fmt::format("{}{}", codings.empty() ? "" : ", ", coding);
+    }
+    table.add({row_name(leaf), type_text(*summary.tensor), shape_text(*summary.tensor),
+               format_size(summary.bytes), stored_size_text(summary.stored_bytes), codings});
+    keys.pop_back();
+    open = std::move(keys);
+  }
+}
+
+void print_byte_shares(const ops::TagSummary& summary, Output& output) {
+  TextTable table("<>>>>", {"CONTENT", "TENSORS", "SIZE", "STORED", "OF STORED"});
+  const auto add = [&](const std::string& label, const ops::ByteShare& share) {
+    const auto all = static_cast<double>(summary.total.stored_bytes.value_or(0));
+    table.add({label, share.tensors > 0 ? std::to_string(share.tensors) : "",
+               format_size(share.bytes), stored_size_text(share.stored_bytes),
+               all > 0 ? percent_text(static_cast<double>(*share.stored_bytes) / all) : ""});
+  };
+  for (size_t i = 0; i < ops::kTensorRoleCount; ++i) {
+    const ops::ByteShare& share = summary.by_role[i];
+    if (share.tensors > 0) add(label_of(static_cast<ops::TensorRole>(i)), share);
+  }
+  add("not tensors", summary.non_tensor);
+  add("whole tag", summary.total);
+  table.print(output);
+}
+
+void print_tag_summary(const ops::TagSummary& summary, bool is_filtered, Output& output) {
+  TextTable table("<<<>><", {"NAME", "TYPE", "SHAPE", "SIZE", "STORED", "CODING"});
+  for (const ops::FileSummary& file : summary.files) {
+    if (is_filtered && file.tensors.empty()) continue;
+    table.add({file.file->path, file.file->layout->format, "", format_size(file.bytes),
+               stored_size_text(file.stored_bytes), file.stored_bytes ? "" : "not packed"});
+    add_tensor_tree(file, table);
+  }
+  table.print(output);
+  output.line("");
+  print_byte_shares(summary, output);
+}
+
+Exit run_show(Tree& tree, const Arguments& arguments, Output& output) {
+  const ops::Tag tag = ops::open_tag(tree, arguments.value("TAG"));
+  const ops::NameFilter filter = name_filter_from(arguments);
+  const ops::TagSummary summary = ops::summarize_tag(tree, tag, filter);
+  if (arguments.has("--json")) {
+    output.json(tag_summary_as_json(arguments.shown(tag.path), summary));
+  } else if (tag.files.empty()) {
+    output.line("It holds no files.");
+  } else {
+    note_unread_tensors(tag, arguments, output);
+    print_tag_summary(summary, !filter.include.empty(), output);
+  }
+  return Exit::done;
+}
+
+}  // namespace
+
+Command show_command() {
+  return {.name = "show",
+          .summary = "List a tag's files and tensors, and where its bytes go",
+          .details =
+              "Tensors appear in the nesting that was saved. Their names, which globs match, are\n"
+              "their keys joined with dots. STORED counts the tag's own blocks, shared or not,\n"
+              "without the bases of its deltas. No tensor is decoded.",
+          .examples = {"ckptfs show ckpt/step-200",
+                       "ckptfs show ckpt/last.ckpt --include 'state_dict.*' --json"},
+          .parameters = {{"TAG", Kind::tree_path, "A tag, or one file"},
+                         kIncludeOption,
+                         kExcludeOption,
+                         kJsonFlag},
+          .run_on_tree = run_show};
+}
+
+}  // namespace ckptfs::cli
