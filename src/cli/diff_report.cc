@@ -93,7 +93,7 @@ void print_tensor_diffs(const ops::TagDiff& diff, unsigned terminal_columns, Out
         {std::string(name_of(one.status)), one.changed ? std::to_string(*one.changed) : "",
          one.changed ? percent_text(static_cast<double>(*one.changed) / elements) : "",
          figure(one.max_abs), figure(one.l2),
-         one.cosine ? fmt::format("{:.6f}{}", *one.cosine, has_partial_cosine(one) ? "*" : "") : "",
+         one.cosine ? fmt::format("{:.8f}{}", *one.cosine, has_partial_cosine(one) ? "*" : "") : "",
          l2 > 0 ? diff_bar(l2 < full_bar ? l2 / full_bar : 1, bar_cells) : "",
          tensor_diff_label(one, names_files)});
   }

@@ -7,6 +7,7 @@ commands = [
   'import',
   'export',
   'latest',
+  'log',
   'show',
   'diff',
   'history',
@@ -19,7 +20,7 @@ cli_sources = [
   'arguments.cc', 'channel.cc', 'client.cc', 'command.cc', 'command_line.cc', 'console.cc',
   'copy_report.cc', 'daemon.cc', 'guests.cc', 'json.cc', 'locate.cc', 'owner.cc', 'quantities.cc',
 ]
-cli_sources += ['diff_report.cc', 'report_text.cc']
+cli_sources += ['diff_report.cc', 'lineage_graph.cc', 'log_page.cc', 'log_text.cc', 'report_text.cc']
 command_list = ''
 foreach name : commands
   cli_sources += 'commands' / name + '.cc'

@@ -69,6 +69,8 @@ bool is_one_checkpoint(const FolderListing& folder) {
 // Sorts what a folder holds into series. It does not open folders that are named for a step.
 class CandidateSearch {
  public:
+  explicit CandidateSearch(SearchDepth depth) : depth_(depth) {}
+
   std::vector<Series> run(const FolderListing& top) && {
     const bool is_tag = is_step_name(top.name()) ? is_one_checkpoint(top) : is_plainly_a_tag(top);
     if (is_tag) return {{{top.path(), find_path(top.tree(), top.path()).ino, {}}}};
@@ -124,7 +126,7 @@ class CandidateSearch {
         has_steps |= add(folder.path(), entry.name, inode->ino);
       });
     }
-    if (has_steps) return;
+    if (has_steps && depth_ == SearchDepth::until_steps) return;
     for (const DirectoryEntry& entry : deeper) {
       obstacle_to([&] {
         search({folder.tree(), join_path(folder.path(), entry.name), entry.ino});
@@ -139,6 +141,7 @@ class CandidateSearch {
     return !parsed.steps.empty();
   }
 
+  const SearchDepth depth_;
   std::map<std::pair<std::string, std::string>, Series> series_;
 };
 
@@ -223,11 +226,11 @@ bool is_trainer_run(const FolderListing& folder) {
 }  // namespace
 
 void visit_checkpoints(Tree& tree, const std::string& path, Newest order,
-                       const std::function<bool(const Checkpoint&)>& visit) {
+                       const std::function<bool(const Checkpoint&)>& visit, SearchDepth depth) {
   const Inode top = find_path(tree, path);
   if (!S_ISDIR(top.mode)) fail(ENOTDIR, "{} is not a folder; name the one that holds it", path);
   const FolderListing folder(tree, path, top.ino);
-  const std::vector<Series> all = CandidateSearch().run(folder);
+  const std::vector<Series> all = CandidateSearch(depth).run(folder);
   const bool is_trainers = is_trainer_run(folder);
 
   // By step, a save contends only once the next one of its series has been visited.

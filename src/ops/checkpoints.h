@@ -21,10 +21,16 @@ enum class Newest : uint8_t {
   by_time,
 };
 
+enum class SearchDepth : uint8_t {
+  until_steps,  // a folder with steps in it is one run, and its other folders are left out
+  every_folder,
+};
+
 // Gives `visit` the checkpoints at or under `path`, newest first, until it returns false. Only
 // those that it is given are checked, so stopping early is quick. Throws ENOENT if `path` is
 // missing. Safe beside writers.
 void visit_checkpoints(Tree& tree, const std::string& path, Newest order,
-                       const std::function<bool(const Checkpoint&)>& visit);
+                       const std::function<bool(const Checkpoint&)>& visit,
+                       SearchDepth depth = SearchDepth::until_steps);
 
 }  // namespace ckptfs::ops

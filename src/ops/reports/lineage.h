@@ -1,0 +1,27 @@
+#pragma once
+
+#include "ops/checkpoints.h"
+#include "ops/provenance.h"
+
+namespace ckptfs::ops {
+
+// A tag and where it came from.
+struct Descent {
+  Checkpoint checkpoint;
+  std::optional<Provenance> provenance;
+  // The first input of the command that made it. For a trainer's save, the tag that the packer
+  // found nearest; failing that, the step before it. It may lie outside the folder.
+  std::optional<std::string> base;
+  // The places in the list of its base and its other inputs.
+  std::vector<size_t> parents;
+  std::string series;  // equal for neighbours whose names differ only in their step
+};
+
+// The tags at or under `path`, oldest first. Reads metadata only.
+std::vector<Descent> trace_lineage(Tree& tree, const std::string& path);
+
+// The places of all tags in their order, except that each comes after its parents. Tags that were
+// replaced by their own descendants can form a circle, which is cut somewhere.
+std::vector<size_t> parents_first(const std::vector<Descent>& tags);
+
+}  // namespace ckptfs::ops
