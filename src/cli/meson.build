@@ -12,6 +12,8 @@ commands = [
   'diff',
   'history',
   'restore',
+  'merge',
+  'sparsify',
   'verify',
   'gc',
 ]

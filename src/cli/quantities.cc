@@ -106,6 +106,24 @@ Time parse_duration(std::string_view text) {
   return std::llround(total);
 }
 
+double parse_real(std::string_view text) {
+  std::string_view digits = text;
+  while (digits.starts_with(' ')) digits.remove_prefix(1);
+  double value = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, value);
+  if (error != std::errc() || stop != end || !std::isfinite(value)) {
+    fail(EINVAL, "'{}' is not a number such as 0.25 or 1e-3", text);
+  }
+  return value;
+}
+
+double parse_fraction(std::string_view text) {
+  const double value = parse_real(text);
+  if (value < 0 || value > 1) fail(EINVAL, "{} is not between 0 and 1", text);
+  return value;
+}
+
 std::string format_time(Time time) {
   const time_t seconds = time / kSecond;
   std::tm local{};

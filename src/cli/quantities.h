@@ -16,6 +16,10 @@ uint32_t parse_count_or_all(std::string_view text);
 uint64_t parse_size(std::string_view text);
 // "0", "90s", "10 min", "1h30m", "2 days". Only 0 needs no unit.
 Time parse_duration(std::string_view text);
+// "3", "-0.5", "1e-3"; always finite
+double parse_real(std::string_view text);
+// The same, from 0 to 1.
+double parse_fraction(std::string_view text);
 
 // "2026-03-01 14:05:09", in the local time zone
 std::string format_time(Time time);

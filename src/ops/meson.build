@@ -14,6 +14,7 @@ ops_sources = files(
   'tree_paths.cc',
 )
 subdir('reports')
+subdir('derive')
 subdir('tensors')
 ops_lib = static_library('ops', ops_sources, dependencies: [vfs, zlib, json])
 ops = declare_dependency(link_with: ops_lib, dependencies: [vfs])
