@@ -28,6 +28,11 @@ enum class Kind {
   // one that overlaps its store or that store's mount.
   input_path,
   output_path,  // its last name is not followed if it is a link
+  // Either of the two. The command gets the path from the tree's root if it lies in the store's
+  // mount, and an absolute one otherwise. With --store, an input that this machine lacks is a name
+  // in the store.
+  input_anywhere,
+  output_anywhere,
 };
 
 struct Parameter {

@@ -94,6 +94,23 @@ void check_apart_from_store(const std::string& path, Kind kind, const std::strin
   }
 }
 
+std::string name_or_host_path(const std::string& text, Kind kind, const std::string& store,
+                              bool takes_names) {
+  const bool is_input = kind == Kind::input_anywhere;
+  std::string path = is_input ? real_path(text) : real_new_path(text);
+  if (const auto mount = mount_holding(path); mount && mount->store == store) {
+    return join_path(mount->root, path_below(mount->mount_point, path).value_or(""));
+  }
+  std::error_code unreachable;
+  if (is_input && takes_names && !text.starts_with('/') && !text.starts_with("../") &&
+      !fs::exists(path, unreachable)) {
+    return name_in_store(text, store);
+  }
+  // Only files directly in a folder are read, so it may hold the store or its mount.
+  check_apart_from_store(path, Kind::output_path, store);
+  return path;
+}
+
 }  // namespace
 
 std::string real_path(std::string_view path) {
@@ -137,6 +154,14 @@ std::string locate_store(const Command& command, const std::optional<std::string
   for (const Kind kind : {Kind::input_path, Kind::output_path}) {
     for (const std::string& path : command.values_of(kind, arguments)) {
       check_apart_from_store(path, kind, found);
+    }
+  }
+  for (const Parameter& parameter : command.parameters) {
+    if (parameter.kind != Kind::input_anywhere && parameter.kind != Kind::output_anywhere) continue;
+    const auto given = arguments.values.find(parameter.name);
+    if (given == arguments.values.end()) continue;
+    for (std::string& path : given->second) {
+      path = name_or_host_path(path, parameter.kind, found, store.has_value());
     }
   }
   return found;

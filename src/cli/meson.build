@@ -13,6 +13,7 @@ commands = [
   'history',
   'restore',
   'merge',
+  'apply',
   'sparsify',
   'verify',
   'gc',

@@ -36,7 +36,11 @@ Exit Owner::run(const Command& command, const Arguments& arguments, Output& outp
   std::optional<ChangeNotice> notice;
   if (session_) {
     session_->wait_for_closes();
-    notice.emplace(*session_, tree_, command.values_of(Kind::changed_tree_path, arguments));
+    std::vector<std::string> changed = command.values_of(Kind::changed_tree_path, arguments);
+    for (const std::string& path : command.values_of(Kind::output_anywhere, arguments)) {
+      if (!path.starts_with('/')) changed.push_back(path);
+    }
+    notice.emplace(*session_, tree_, std::move(changed));
   }
   return command.run_on_tree(tree_, arguments, output);
 }

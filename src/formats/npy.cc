@@ -104,6 +104,12 @@ class NpyPart {
 
 }  // namespace
 
+NpyArray parse_npy_header(std::string_view header) {
+  const auto type = parse_npy_type(header_value(header, "descr"));
+  if (!type) fail_damaged("an array in it is of a type that is not known");
+  return {*type, parse_npy_shape(header_value(header, "shape"))};
+}
+
 bool is_npy(ByteView head) {
   return text_of(head).starts_with(kNpyMagic);
 }

@@ -1,11 +1,19 @@
 #pragma once
 
 #include "formats/budget.h"
+#include "formats/element_type.h"
 #include "formats/findings.h"
 
 namespace ckptfs::formats {
 
 inline constexpr uint64_t kMaxNpyHeader = 64 * kKiB;
+
+// The type and shape in the text of a header. Throws a damage error for records and objects.
+struct NpyArray {
+  ElementType type;
+  std::vector<uint64_t> shape;
+};
+NpyArray parse_npy_header(std::string_view header);
 
 bool is_npy(ByteView head);
 void read_npy(const ByteSource& file, Findings& findings);

@@ -50,18 +50,21 @@ class HeaderStream final : public std::streambuf {
 // Turns parser events into tensors. Depth 1 holds names, 2 their fields, and 3 lists of numbers.
 class HeaderEvents final : public nlohmann::json::json_sax_t {
  public:
-  HeaderEvents(HeaderStream& stream, uint64_t data_offset, Findings& findings)
-      : stream_(stream), data_offset_(data_offset), findings_(findings) {}
+  HeaderEvents(HeaderStream& stream, uint64_t data_offset, Findings& findings,
+               SafetensorsMetadata* metadata)
+      : stream_(stream), data_offset_(data_offset), findings_(findings), metadata_(metadata) {}
 
   bool key(std::string& text) override {
     stream_.mark_token();
     if (depth_ == 1) entry_ = {.name = text};
     if (depth_ == 2) field_ = field_named(text);
+    if (keeps_value()) metadata_key_ = text;
     return true;
   }
 
   bool string(std::string& text) override {
     stream_.mark_token();
+    if (keeps_value()) (*metadata_)[metadata_key_] = text;
     if (depth_ != 2 || field_ != Field::dtype) return other_value();
     entry_.type.dtype = text;
     return true;
@@ -120,6 +123,7 @@ class HeaderEvents final : public nlohmann::json::json_sax_t {
 
   bool in_number_list() const { return field_ == Field::shape || field_ == Field::offsets; }
   bool in_metadata() const { return entry_.name == kSafetensorsMetadataKey; }
+  bool keeps_value() const { return metadata_ != nullptr && depth_ == 2 && in_metadata(); }
 
   bool other_value() {
     if (depth_ == 1 && !in_metadata()) note_malformed();
@@ -164,10 +168,30 @@ class HeaderEvents final : public nlohmann::json::json_sax_t {
   HeaderStream& stream_;
   uint64_t data_offset_;
   Findings& findings_;
+  SafetensorsMetadata* metadata_;  // null if it is not wanted
+  std::string metadata_key_;
   size_t depth_ = 0;
   Field field_ = Field::other;
   Entry entry_;
 };
+
+void parse_safetensors_header(const ByteSource& file, Findings& findings,
+                              SafetensorsMetadata* metadata) {
+  std::array<uint8_t, kLengthFieldSize> field{};
+  file.read(0, field);
+  const auto length = load<uint64_t>(field.data());
+  if (length > file.size() - kLengthFieldSize) {
+    findings.note_truncated("the file ends inside its header");
+    return;
+  }
+  if (length > kMaxSafetensorsHeader) {
+    fail(EFBIG, "its header of {} bytes is over the limit of {}", length, kMaxSafetensorsHeader);
+  }
+  HeaderStream stream(file, kLengthFieldSize + length);
+  HeaderEvents events(stream, kLengthFieldSize + length, findings, metadata);
+  std::istream input(&stream);
+  nlohmann::json::sax_parse(input, &events);
+}
 
 std::string json_string(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -209,20 +233,14 @@ bool is_safetensors(ByteView head) {
 }
 
 void read_safetensors(const ByteSource& file, Findings& findings) {
-  std::array<uint8_t, kLengthFieldSize> field{};
-  file.read(0, field);
-  const auto length = load<uint64_t>(field.data());
-  if (length > file.size() - kLengthFieldSize) {
-    findings.note_truncated("the file ends inside its header");
-    return;
-  }
-  if (length > kMaxSafetensorsHeader) {
-    fail(EFBIG, "its header of {} bytes is over the limit of {}", length, kMaxSafetensorsHeader);
-  }
-  HeaderStream stream(file, kLengthFieldSize + length);
-  HeaderEvents events(stream, kLengthFieldSize + length, findings);
-  std::istream input(&stream);
-  nlohmann::json::sax_parse(input, &events);
+  parse_safetensors_header(file, findings, nullptr);
+}
+
+SafetensorsMetadata safetensors_metadata(const ByteSource& file) {
+  Findings unused(file.size());
+  SafetensorsMetadata metadata;
+  parse_safetensors_header(file, unused, &metadata);
+  return metadata;
 }
 
 Bytes safetensors_header(std::span<const Tensor> tensors,

@@ -14,6 +14,10 @@ inline constexpr size_t kMaxSafetensorsDepth = 64;
 bool is_safetensors(ByteView head);
 void read_safetensors(const ByteSource& file, Findings& findings);
 
+using SafetensorsMetadata = std::map<std::string, std::string>;
+// For a file that inspect() found to be safetensors.
+SafetensorsMetadata safetensors_metadata(const ByteSource& file);
+
 // All of a safetensors file but the values, which must follow row-major, in the order given and
 // with no gaps. Offsets and strides are ignored. Bytes of a name that are not UTF-8 become U+FFFD.
 // Throws EINVAL when two tensors share a name, or one is named __metadata__.

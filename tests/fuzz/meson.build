@@ -1,6 +1,6 @@
 fuzz_sources = files(
   'codec_targets.cc', 'entry.cc', 'format_targets.cc', 'record_targets.cc', 'target.cc',
-  '../codec/synthetic.cc')
+  'update_targets.cc', '../codec/synthetic.cc')
 fuzz_args = [
   '-DCKPTFS_FIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
   '-DCKPTFS_FINDINGS="@0@"'.format(meson.current_source_dir() / 'findings')]

@@ -10,7 +10,8 @@ namespace ckptfs::fuzz {
 
 std::vector<Target> all_targets() {
   std::vector<Target> all;
-  for (const auto& group : {format_targets(), record_targets(), codec_targets()}) {
+  for (const auto& group :
+       {format_targets(), record_targets(), codec_targets(), update_targets()}) {
     all.insert(all.end(), group.begin(), group.end());
   }
   return all;

@@ -1,8 +1,12 @@
 #include "ops/reports/diff.h"
 
+#include <fmt/core.h>
+
+#include "base/text.h"
 #include "cli/diff_report.h"
 #include "cli/report_text.h"
 #include "cli/tensor_options.h"
+#include "ops/updates/patch.h"
 #include "store/store.h"
 
 namespace ckptfs::cli {
@@ -16,10 +20,22 @@ Exit run_diff(Tree& tree, const Arguments& arguments, Output& output) {
   const ops::DiffOptions options{name_filter_from(arguments), arguments.has("--whole-cosine")};
   const ops::TagDiff diff =
       ops::diff_tags(before, after, options, tree.store().workers, output.progress_as("Comparing"));
+  const auto patch = arguments.find("--patch");
+  const uint64_t patch_bytes = patch ? ops::write_patch(tree, before, after, options.filter, *patch,
+                                                        output.progress_as("Writing the patch"))
+                                     : 0;
   if (arguments.has("--json")) {
-    output.json(Json::object(diff_as_json(diff)));
-  } else {
-    print_diff(diff, arguments.terminal_columns, output);
+    std::vector<Json::Member> report = diff_as_json(diff);
+    if (patch)
+      report.emplace_back("patch", Json::object({{"path", *patch}, {"bytes", patch_bytes}}));
+    output.json(Json::object(report));
+    return Exit::done;
+  }
+  print_diff(diff, arguments.terminal_columns, output);
+  if (patch) {
+    output.line(fmt::format("Wrote {} ({})",
+                            patch->starts_with('/') ? *patch : arguments.shown(*patch),
+                            format_size(patch_bytes)));
   }
   return Exit::done;
 }
@@ -41,6 +57,8 @@ Command diff_command() {
                      kIncludeOption,
                      kExcludeOption,
                      {"--whole-cosine", Kind::flag, "Take each cosine over the whole tensor"},
+                     {"--patch", Kind::output_anywhere,
+                      "Write an exact update from A to B, for `ckptfs apply`", "FILE"},
                      kJsonFlag},
       .run_on_tree = run_diff};
 }

@@ -1,0 +1,73 @@
+#include "ops/updates/apply.h"
+
+#include <fmt/core.h>
+
+#include "base/error.h"
+#include "cli/command.h"
+#include "cli/tensor_options.h"
+#include "ops/updates/sparse_files.h"
+
+namespace ckptfs::cli {
+namespace {
+
+Exit run_apply(Tree& tree, const Arguments& arguments, Output& output) {
+  ops::ApplyOptions options{.filter = name_filter_from(arguments),
+                            .tensor = arguments.find("--tensor"),
+                            .checking = output.progress_as("Checking the base"),
+                            .applying = output.progress_as("Applying"),
+                            .packing = output.progress_as("Packing")};
+  try {
+    if (const auto mode = arguments.find("--mode")) options.mode = ops::parse_sparse_mode(*mode);
+    if (!arguments.has("--into")) fail(EINVAL, "name the new tag with --into NEW");
+  } catch (const Error& error) {
+    output.note(fmt::format("{}; see `ckptfs apply --help`", error.what()));
+    return Exit::usage;
+  }
+  const std::string& destination = arguments.value("--into");
+  const ops::ApplyReport report = ops::apply_update(
+      tree, arguments.value("BASE"), arguments.value("UPDATE"), destination, options);
+  if (!arguments.has("--json")) {
+    output.line(fmt::format("Made {}: {} update to {} tensor{}", arguments.shown(destination),
+                            report.kind, report.tensors.size(),
+                            report.tensors.size() == 1 ? "" : "s"));
+    return Exit::done;
+  }
+  std::vector<Json> tensors;
+  for (const ops::AppliedTensor& tensor : report.tensors) {
+    tensors.push_back(Json::object({{"file", tensor.file}, {"name", tensor.name}}));
+  }
+  output.json(Json::object(
+      {{"tag", destination}, {"kind", report.kind}, {"tensors", Json::array(tensors)}}));
+  return Exit::done;
+}
+
+}  // namespace
+
+Command apply_command() {
+  return {
+      .name = "apply",
+      .summary = "Make a new tag from an adapter, a sparse update or a patch",
+      .details =
+          "UPDATE, inside the mount or outside it, is one of:\n"
+          "  a PEFT adapter's folder: LoRA, DoRA or IA3\n"
+          "  a patch from `ckptfs diff A B --patch FILE`, which applies only to A\n"
+          "  a safetensors file with NAME.indices (positions in the flattened tensor) and\n"
+          "    NAME.values for each tensor, and \"mode\" in its metadata or --mode\n"
+          "  a matrix from scipy.sparse.save_npz called NAME.npz, or a folder of them\n"
+          "The new tag has BASE's files and types, and shares all that did not change.",
+      .examples =
+          {"ckptfs apply ckpt/llama ckpt/lora-500 --into ckpt/tuned",
+           "ckptfs apply ckpt/step-100 fix.patch --into ckpt/step-101",
+           "ckptfs apply ckpt/base delta.npz --tensor fc.weight --mode add --into ckpt/new"},
+      .parameters = {{"BASE", Kind::tree_path, "A tag, or one checkpoint file"},
+                     {"UPDATE", Kind::input_anywhere, "A file or folder"},
+                     {"--into", Kind::changed_tree_path, "The new tag (required)", "NEW"},
+                     {"--mode", Kind::text, "What a sparse update does with its values", "set|add"},
+                     {"--tensor", Kind::text, "The tensor that one .npz file updates", "NAME"},
+                     kIncludeOption,
+                     kExcludeOption,
+                     kJsonFlag},
+      .run_on_tree = run_apply};
+}
+
+}  // namespace ckptfs::cli

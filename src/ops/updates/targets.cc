@@ -1,0 +1,70 @@
+#include "ops/updates/targets.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/findings.h"
+
+namespace ckptfs::ops {
+
+std::string bracketed(std::span<const uint64_t> shape) {
+  std::string text;
+  for (const uint64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
+  return '[' + text + ']';
+}
+
+Targets::Targets(const Tag& tag, const NameFilter& filter)
+    : tag_(tag), filter_(filter), tensors_(tensors_of(tag)) {
+  for (size_t i = 0; i < tensors_.size(); ++i) by_name_.emplace(tensors_[i].name(), i);
+  std::map<std::string, size_t> uses;
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    // Keys go into JSON, which holds only valid text.
+    const std::string name = printable(tensors_[i].name());
+    const std::string in_file = printable(tensors_[i].file->path) + ':' + name;
+    std::string key;
+    do {
+      const size_t use = ++uses[in_file];
+      key = use == 1 ? in_file : fmt::format("{}#{}", in_file, use);
+    } while (!by_key_.emplace(key, i).second);
+    const auto [first, last] = by_name_.equal_range(tensors_[i].name());
+    const bool name_will_do = std::next(first) == last && by_key_.emplace(name, i).second;
+    keys_.push_back(name_will_do ? name : key);
+  }
+}
+
+std::optional<size_t> Targets::index_of(const std::string& key) const {
+  const auto found = by_key_.find(key);
+  return found == by_key_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<TagTensor> Targets::find(const std::string& key) const {
+  if (const auto index = index_of(key)) {
+    const TagTensor& tensor = tensors_[*index];
+    return filter_.admits(tensor.name()) ? std::optional(tensor) : std::nullopt;
+  }
+  if (!filter_.admits(key)) return std::nullopt;
+  if (const auto namesake = by_name_.find(key); namesake != by_name_.end()) {
+    fail(EINVAL, "{} has {} tensors named {}; name one with its file, as in {}", tag_.path,
+         by_name_.count(key), formats::quoted_name(key), keys_[namesake->second]);
+  }
+  fail(ENOENT, "{} has no tensor {}; `ckptfs show` lists the names", tag_.path,
+       formats::quoted_name(key));
+}
+
+std::vector<TagTensor> Targets::matching_parameter(const std::string& name) const {
+  std::vector<TagTensor> found;
+  const auto add_named = [&](std::string_view wanted) {
+    const auto [first, last] = by_name_.equal_range(wanted);
+    for (auto entry = first; entry != last; ++entry) found.push_back(tensors_[entry->second]);
+  };
+  add_named(name);
+  if (!found.empty()) return found;
+  const std::string suffix = '.' + name;
+  for (const TagTensor& tensor : tensors_) {
+    if (tensor.name().ends_with(suffix)) found.push_back(tensor);
+  }
+  const std::string_view inner = std::string_view(name).substr(name.find('.') + 1);
+  if (found.empty() && inner.find('.') != std::string_view::npos) add_named(inner);
+  return found;
+}
+
+}  // namespace ckptfs::ops
