@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "cli/quantities.h"
 #include "cli/report_text.h"

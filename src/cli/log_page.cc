@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "cli/log_text.h"
 #include "cli/quantities.h"
+#include "ops/reports/roles.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -32,7 +33,10 @@ p { color: #555e6e; margin: .3em 0 .8em; max-width: 60em }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse }
 th, td { padding: 2px 10px; text-align: left; white-space: nowrap; font-weight: normal }
-.name { display: block; max-width: 24em; overflow: hidden; text-overflow: ellipsis }
+/* Long names lose their start, since steps and layers are numbered at the end. */
+.name { display: block; width: fit-content; max-width: 20em; overflow: hidden;
+  text-overflow: ellipsis; direction: rtl }
+code { white-space: nowrap }
 .tags thead th { color: #555e6e; border-bottom: 1px solid #ccd2dc }
 .tags tbody tr:hover { background: #f1f4f9 }
 .tags .number { text-align: right; font-variant-numeric: tabular-nums }
@@ -68,7 +72,7 @@ std::string html_text(std::string_view text) {
 }
 
 std::string html_name(std::string_view name) {
-  return fmt::format(R"(<bdi class="name" title="{0}">{0}</bdi>)", html_text(name));
+  return fmt::format(R"(<span class="name" title="{0}"><bdi>{0}</bdi></span>)", html_text(name));
 }
 
 // From pale yellow at 0 to dark blue at 1.
@@ -121,12 +125,15 @@ class HeatMap {
   using Figure = std::optional<double> (*)(const ops::ChangeEstimate&);
 
   HeatMap(const ops::RunLog& log, const std::string& folder, Figure figure) : figure_(figure) {
+    const std::string optimizer_row = ops::layer_for_role(ops::TensorRole::optimizer_state);
     for (size_t i = 0; i < log.tags.size(); ++i) {
       if (log.figures[i].layers.empty()) continue;
       for (const auto& [layer, change] : log.figures[i].layers) {
         rows_[layer][columns_.size()] = &change;
         const double value = figure(change).value_or(0);
-        if (value <= 0 || !std::isfinite(value)) continue;
+        // Moments change a hundred times as much as weights, and would take up the scale.
+        const bool is_outlier = layer == optimizer_row && log.figures[i].layers.size() > 1;
+        if (is_outlier || value <= 0 || !std::isfinite(value)) continue;
         lowest_ = std::min(lowest_, value);
         highest_ = std::max(highest_, value);
       }
@@ -203,7 +210,8 @@ std::string heat_section(const ops::RunLog& log, const std::string& folder) {
   const HeatMap by_share(log, folder,
                          [](const auto& change) { return std::optional(change.share); });
   return heading + R"(<p>Each tag against its base, on a logarithmic scale. Large layers are sampled
-unless the page was made with --exact; --check-finite looks at every value.</p>
+unless the page was made with <code>--exact</code>, so a NaN may not show:
+<code>--check-finite</code> looks at every value.</p>
 <input type="radio" name="figure" id="by-size" checked>
 <label for="by-size">L2 norm of the change, relative to the values</label>
 <input type="radio" name="figure" id="by-share">

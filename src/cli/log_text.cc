@@ -61,7 +61,7 @@ std::string log_totals(const ops::RunLog& log) {
     all.added_bytes += figures.added_bytes;
     all.pending_bytes += figures.pending_bytes;
   }
-  return fmt::format("{} of {} added {} to the store{}.", counted(log.tags.size(), "tag"),
+  return fmt::format("{}, {} in all, added {} to the store{}.", counted(log.tags.size(), "tag"),
                      format_size(all.logical_bytes), format_size(all.added_bytes),
                      all.pending_bytes > 0 ? ", with more still to pack" : "");
 }

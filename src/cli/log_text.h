@@ -11,7 +11,7 @@ std::string tag_label(std::string_view folder, std::string_view path);
 std::string changed_share_text(const ops::ChangeEstimate& change);
 // How the tag was made and what is wrong with it; mostly "".
 std::string tag_remarks(const ops::RunLog& log, size_t tag, std::string_view folder);
-// "10 tags hold 1.0 GiB and added 120.0 MiB to the store."
+// "10 tags, 1.0 GiB in all, added 120.0 MiB to the store."
 std::string log_totals(const ops::RunLog& log);
 
 }  // namespace ckptfs::cli

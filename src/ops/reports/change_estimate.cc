@@ -157,7 +157,7 @@ std::vector<LayerChange> estimate_layer_changes(const Tag& base, const Tag& tag,
     const bool is_counter = after.tensor->shape.empty();
     if (role == TensorRole::other || is_counter) return;
     groups[role == TensorRole::weights ? std::string(layer_of_tensor(after.name()))
-                                       : "(" + label_of(role) + ")"]
+                                       : layer_for_role(role)]
         .add(before, after);
   });
   std::vector<LayerChange> layers;

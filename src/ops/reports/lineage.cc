@@ -62,7 +62,7 @@ class LineageTracer {
       const std::vector<std::string> inputs =
           tag.provenance ? tag.provenance->inputs : std::vector<std::string>();
       const bool has_input =
-          !inputs.empty() && inputs[0] != tag.checkpoint.path && tree_.resolve(inputs[0]);
+          !inputs.empty() && inputs[0] != tag.checkpoint.path && still_exists(inputs[0]);
       tag.base = has_input ? inputs[0] : nearest_by_content(i);
       const auto [last, is_first] = last_of_series.try_emplace(tag.series, i);
       if (!tag.base && !is_first) tag.base = tags_[last->second].checkpoint.path;
@@ -73,6 +73,17 @@ class LineageTracer {
   }
 
  private:
+  // Anyone may write the attribute that inputs come from, so `path` may be no path at all.
+  bool still_exists(const std::string& path) {
+    try {
+      const Inode inode = find_path(tree_, path);
+      return S_ISDIR(inode.mode) || S_ISREG(inode.mode);
+    } catch (const Error& error) {
+      if (error.is_unreadable()) throw;
+      return false;
+    }
+  }
+
   void add_parent(size_t child, const std::string& path) {
     const auto found = place_by_path_.find(path);
     if (found == place_by_path_.end() || found->second == child) return;

@@ -80,4 +80,8 @@ std::string_view layer_of_tensor(std::string_view name) {
   return last_dot == 0 ? name : name.substr(0, last_dot);
 }
 
+std::string layer_for_role(TensorRole role) {
+  return "(" + label_of(role) + ")";
+}
+
 }  // namespace ckptfs::ops

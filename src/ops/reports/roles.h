@@ -19,5 +19,7 @@ std::string label_of(TensorRole role);
 // "encoder.layer.3" for "encoder.layer.3.attention.query.weight": the name up to its first number,
 // or else without its last part.
 std::string_view layer_of_tensor(std::string_view name);
+// "(optimizer state)": what stands for a layer among tensors that are not weights.
+std::string layer_for_role(TensorRole role);
 
 }  // namespace ckptfs::ops
