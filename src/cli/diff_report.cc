@@ -106,6 +106,7 @@ void print_tensor_diffs(const ops::TagDiff& diff, unsigned terminal_columns, Out
 }
 
 std::string diff_totals(const ops::TagDiff& diff) {
+  if (diff.tensors.empty()) return "There are no tensors to compare.";
   std::map<DiffStatus, uint64_t> by_status;
   uint64_t compared = 0;
   uint64_t changed = 0;

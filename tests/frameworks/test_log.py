@@ -144,3 +144,26 @@ def test_the_page_has_the_figures_and_keeps_names_as_text(mount, plain):
     (plain / "notes").write_text("mine")
     assert run_log(mount, "--html", plain / "notes").returncode == 1
     assert (plain / "notes").read_text() == "mine"
+
+
+def test_merges_have_several_parents_and_sparsify_is_marked(mount):
+    start = noise()
+    for tag, values in {"base": start, "a": moved(start, 0.1), "b": moved(start, 0.2)}.items():
+        save(mount, tag, {"w": values})
+    a, b, both, thin = (mount.path / tag for tag in ["a", "b", "both", "thin"])
+    mount.run("merge", a, b, "--into", both)
+    mount.run("sparsify", both, b, "--density", "0.01", "--into", thin)
+
+    tags = log(mount)
+    assert (tags["both"]["made_by"], tags["both"]["inputs"]) == ("merge", [str(a), str(b)])
+    assert [name for name, tag in tags.items() if tag["lossy"]] == ["thin"]
+    assert tags["thin"]["changed_share"] == pytest.approx(0.01)
+    lines = run_log(mount, "--graph").stdout.splitlines()[1:6]
+    assert [line.split("  20")[0].rstrip() for line in lines] == [
+        "●    base",
+        "├─●  a",
+        "● │  b",
+        "├─●  both",
+        "╰─●  thin",
+    ]
+    assert "LOSSY" in lines[4]
