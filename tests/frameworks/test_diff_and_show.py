@@ -174,7 +174,7 @@ def test_show_gives_the_saved_tree_and_accounts_for_every_byte(mount):
 
 
 @pytest.mark.parametrize(
-    "run, old, new, has_masters",
+    ("run", "old", "new", "has_masters"),
     [
         ("deepspeed/2-ranks/zero2", "global_step2", "global_step3", True),
         ("deepspeed/2-ranks/zero3", "global_step2", "global_step3", True),
