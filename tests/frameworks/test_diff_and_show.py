@@ -62,7 +62,7 @@ def test_figures_match_torch_for_each_type_whether_staged_or_packed(mount):
     torch.save(before, mount.path / "a.pt")
     compare = waiting("diff", mount.path / "a.pt", mount.path / "b.pt")
     show = waiting("show", mount.path / "b.pt")
-    with open(mount.path / "b.pt", "wb") as still_open:
+    with (mount.path / "b.pt").open("wb") as still_open:
         torch.save(after, still_open)
         still_open.flush()
         staged = {tensor["name"]: tensor for tensor in compare()["tensors"]}
@@ -115,7 +115,7 @@ def test_statuses_and_values_at_the_edges(mount):
     assert "File changed: config.json" in text
     assert "█" not in text
     reader, terminal = pty.openpty()
-    with open(reader, "rb", buffering=0) as screen:
+    with os.fdopen(reader, "rb", buffering=0) as screen:
         subprocess.run(command, stdout=terminal, check=True, timeout=60)
         os.close(terminal)
         assert "█".encode() in screen.read(4096)
