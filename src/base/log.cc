@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include <spdlog/logger.h>
+#include <spdlog/sinks/dist_sink.h>
 #include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <sys/stat.h>
@@ -12,8 +13,15 @@ namespace {
 
 constexpr size_t kLogFileBytes = size_t{1} << 20;
 
+// Its list of sinks may be changed while other threads log.
+const std::shared_ptr<spdlog::sinks::dist_sink_mt>& log_outlets() {
+  static const auto outlets = std::make_shared<spdlog::sinks::dist_sink_mt>(
+      std::vector<spdlog::sink_ptr>{std::make_shared<spdlog::sinks::stderr_sink_mt>()});
+  return outlets;
+}
+
 spdlog::logger& logger() {
-  static spdlog::logger instance("ckptfs", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  static spdlog::logger instance("ckptfs", log_outlets());
   return instance;
 }
 
@@ -35,9 +43,12 @@ void log_to_file(const std::string& path, bool also_to_stderr) {
     };
     auto file = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(path, kLogFileBytes, 1,
                                                                        false, events);
-    if (!also_to_stderr) logger().sinks().clear();
-    logger().sinks().push_back(std::move(file));
     logger().flush_on(spdlog::level::info);
+    if (also_to_stderr) {
+      log_outlets()->add_sink(std::move(file));
+    } else {
+      log_outlets()->set_sinks({std::move(file)});
+    }
   } catch (const spdlog::spdlog_ex& error) {
     // A full or read-only disk must not keep a store from opening.
     log_error(error.what());

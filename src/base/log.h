@@ -10,7 +10,7 @@ namespace ckptfs {
 void log_info(std::string_view message);
 void log_error(std::string_view message);
 
-// Sends later lines to a size-limited file. Call it before other threads start.
+// Sends later lines to a size-limited file.
 void log_to_file(const std::string& path, bool also_to_stderr);
 
 }  // namespace ckptfs

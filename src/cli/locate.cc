@@ -136,7 +136,8 @@ std::string locate_store(const Command& command, const std::optional<std::string
   std::optional<MountEntry> mount;
   for (const Parameter& parameter : command.parameters) {
     if (parameter.kind != Kind::tree_path && parameter.kind != Kind::changed_tree_path) continue;
-    if (!arguments.has(parameter.name) && parameter.is_option()) continue;
+    const bool has_default = parameter.kind == Kind::tree_path && !parameter.is_option();
+    if (!arguments.has(parameter.name) && !has_default) continue;
     const auto given = arguments.values.try_emplace(std::string(parameter.name), 1, ".").first;
     for (std::string& path : given->second) {
       path = store ? name_in_store(path, found) : name_in_mount(path, parameter.kind, mount);

@@ -10,6 +10,7 @@ commands = [
   'log',
   'show',
   'diff',
+  'snapshot',
   'history',
   'restore',
   'merge',

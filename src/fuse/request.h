@@ -24,6 +24,7 @@ struct MountState {
 // Each fills in the handlers of one source file.
 void add_name_requests(fuse_lowlevel_ops& operations);
 void add_file_requests(fuse_lowlevel_ops& operations);
+void add_copy_requests(fuse_lowlevel_ops& operations);
 void add_xattr_requests(fuse_lowlevel_ops& operations);
 
 // Answers the kernel's first request on the calling thread.

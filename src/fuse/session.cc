@@ -53,6 +53,7 @@ fuse_session* new_session(MountState& state, const MountOptions& options) {
   operations.init = on_init;
   add_name_requests(operations);
   add_file_requests(operations);
+  add_copy_requests(operations);
   add_xattr_requests(operations);
 
   std::string program = "ckptfs";

@@ -51,17 +51,29 @@ NewNode own_node(uint32_t mode) {
   return {.mode = mode, .uid = geteuid(), .gid = getegid()};
 }
 
-Draft::Draft(Tree& tree, std::string_view path) : tree_(tree), path_(path) {
+Destination prepare_destination(Tree& tree, std::string_view path) {
   std::vector<std::string_view> names = split(path, '/');
   if (names.empty()) fail(EEXIST, "the top folder already exists; name a new tag inside it");
-  final_name_ = names.back();
+  const std::string name(names.back());
   names.pop_back();
-  if (final_name_.size() > NAME_MAX) fail(ENAMETOOLONG, "the name {} is too long", final_name_);
+  if (name.size() > NAME_MAX) fail(ENAMETOOLONG, "the name {} is too long", name);
 
   const std::lock_guard lock(draft_setup_mutex);
+  const Ino directory = make_folders(tree, names);
+  if (tree.lookup(directory, name)) fail_taken(path);
+  return {directory, name};
+}
+
+bool is_draft_name(std::string_view name) {
+  return name.starts_with(kDraftPrefix);
+}
+
+Draft::Draft(Tree& tree, std::string_view path) : tree_(tree), path_(path) {
+  const Destination destination = prepare_destination(tree, path);
+  directory_ = destination.directory;
+  final_name_ = destination.name;
+  const std::lock_guard lock(draft_setup_mutex);
   name_ = live_draft_prefix() + std::to_string(++drafts_made);
-  directory_ = make_folders(tree, names);
-  if (tree.lookup(directory_, final_name_)) fail_taken(path);
   remove_abandoned_drafts();
 }
 
@@ -82,7 +94,7 @@ void Draft::publish(const Progress& progress) {
 
 void Draft::remove_abandoned_drafts() {
   for (const DirectoryEntry& entry : tree_.list(directory_)) {
-    if (entry.name.starts_with(kDraftPrefix) && !entry.name.starts_with(live_draft_prefix())) {
+    if (is_draft_name(entry.name) && !entry.name.starts_with(live_draft_prefix())) {
       remove_all(tree_, directory_, entry.name);
     }
   }

@@ -10,6 +10,15 @@ namespace ckptfs::ops {
 // A node that belongs to the user of this process.
 NewNode own_node(uint32_t mode);
 
+// Where a new tag goes.
+struct Destination {
+  Ino directory = kRootIno;
+  std::string name;
+};
+// Makes missing parent folders. Throws EEXIST if `path` exists.
+Destination prepare_destination(Tree& tree, std::string_view path);
+bool is_draft_name(std::string_view name);
+
 // Makes a new tag or file appear whole or not at all. Build it as name() in directory(), then
 // publish(); destruction before that removes it. What a crash leaves goes with the next draft in
 // the same folder. Not thread-safe, but drafts may be made side by side.

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "ops/draft.h"
+#include "ops/snapshot.h"
 #include "store/names/history.h"
 #include "store/names/names.h"
 #include "store/store.h"
@@ -200,6 +201,9 @@ std::vector<OldVersion> restore(Tree& tree, const std::string& path,
       Inode inode = names::resolve(db, version.path).value();
       inode.mtime = version.inode.mtime;
       names::update(db, inode);
+    }
+    for (const OldVersion& version : restored) {
+      refreeze_snapshot(db, version.inode, names::resolve(db, version.path).value().ino);
     }
   });
   tree.sync_names();

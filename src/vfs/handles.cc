@@ -31,6 +31,18 @@ class StoredHandle final : public Handle {
     file_->write(writer_, offset, bytes);
   }
 
+  uint64_t copy_from(Handle& source, uint64_t from, uint64_t to, uint64_t size) override {
+    require_writable();
+    const auto* stored = dynamic_cast<const StoredHandle*>(&source);
+    if (stored != nullptr && &stored->store_ == &store_ && from == to) {
+      const std::shared_ptr<Content> content = stored->file_->content();
+      const Range range{from, from + std::min(size, UINT64_MAX - from)};
+      const uint64_t shared = content ? file_->share(writer_, *content, range) : 0;
+      if (shared > 0) return shared;
+    }
+    return Handle::copy_from(source, from, to, size);
+  }
+
   void truncate(uint64_t size) override {
     require_writable();
     file_->truncate(writer_, size);

@@ -91,8 +91,13 @@ void OpenFile::pack_edits() {
 void OpenFile::replace_content(Start start, bool keep_version) {
   const bool inherits = start == Start::as_before && content_ && content_->size() > 0;
   if (inherits && content_->staged_depth() >= kMostStagedEdits) pack_edits();
+  switch_content(keep_version, [&](Db& db) -> ContentId {
+    return start == Start::empty ? 0 : Contents::insert(db, inherits ? content_.get() : nullptr);
+  });
+}
+
+void OpenFile::switch_content(bool keep_version, const std::function<ContentId(Db&)>& make) {
   const Time now = store_.os().now();
-  ContentId id = 0;
   store_.index.write([&](Db& db) {
     Inode inode = current(db);
     if (content_) content_->seal(db);
@@ -103,8 +108,7 @@ void OpenFile::replace_content(Start start, bool keep_version) {
         version.content = insert_prefix(db, *content_, finished_size_);
       history::note_overwritten(db, *path, names::insert_copy(db, version), now);
     }
-    id = start == Start::empty ? 0 : Contents::insert(db, inherits ? content_.get() : nullptr);
-    inode.content = id;
+    inode.content = make(db);
     inode.mtime = inode.ctime = now;
     names::update(db, inode);
   });
@@ -147,6 +151,35 @@ void OpenFile::write(Writer& writer, uint64_t offset, ByteView bytes) {
     if (content_) content_->note_failed_write({offset, offset + bytes.size()});
     throw;
   }
+}
+
+uint64_t OpenFile::share(Writer& writer, Content& source, Range range) {
+  const std::lock_guard lock(mutex_);
+  load();
+  const uint64_t own_size = content_ ? content_->size() : 0;
+  const auto end_now = [&] { return std::min(range.end, source.size()); };
+  if (&source == content_.get() || end_now() <= range.begin || end_now() < own_size ||
+      source.staged_depth() >= kMostStagedEdits) {
+    return 0;
+  }
+  // A copy of a file that is being written is a finished copy, as in a plain folder.
+  const auto whole = [&](Db& db) { return share_content(db, source, Flaw::none); };
+  if (range.begin > 0) {
+    range.end = end_now();
+    if (!content_ || !content_->inherit(source, range)) return 0;
+    modified_ = store_.os().now();
+    if (range.end == source.size()) switch_content(false, whole);
+    return range.size();
+  }
+  // Only once it is sealed does its size hold still.
+  store_.index.write([&](Db& db) { source.seal_beneath_writer(db); });
+  range.end = end_now();
+  if (range.end == 0 || range.end < own_size) return 0;
+  switch_content(starts_overwrite(writer, 0), [&](Db& db) {
+    return range.end == source.size() ? whole(db) : insert_open_prefix(db, source, range.end);
+  });
+  store_.upkeep().wake();
+  return range.size();
 }
 
 bool OpenFile::truncate(Writer& writer, uint64_t size) {

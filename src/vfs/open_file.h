@@ -23,6 +23,10 @@ class OpenFile {
   Inode edit(const std::function<void(Inode&)>& edit);
 
   void write(Writer& writer, uint64_t offset, ByteView bytes);
+  // Takes `range` of `source` for its own bytes at the same place, without copying them. That works
+  // for a start of `source` that covers this file, and then for each next part. Returns how many
+  // bytes it took, or 0 if they have to be copied.
+  uint64_t share(Writer& writer, Content& source, Range range);
   // Returns whether a writer was at work, whose close is yet to come.
   bool truncate(Writer& writer, uint64_t size);
   // Records the changes so far as closed.
@@ -35,6 +39,7 @@ class OpenFile {
   void load();
   bool starts_overwrite(Writer& writer, uint64_t from);
   void replace_content(Start start, bool keep_version);
+  void switch_content(bool keep_version, const std::function<ContentId(Db&)>& make);
   void admit_and_write(Writer& writer, uint64_t offset, ByteView bytes);
   void pack_edits();
   void apply(const std::function<bool(Content&)>& change);

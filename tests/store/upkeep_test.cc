@@ -58,7 +58,13 @@ TEST_F(UpkeepTest, AFileWithNoRoomToBePackedIsNotTriedOverAndOver) {
   };
   EXPECT_GT(changes_in("/packs", hold_up_a_writer), 0);
   EXPECT_EQ(changes_in("/packs", hold_up_a_writer), 0);
+  disk.advance(600 * kSecond);
+  EXPECT_EQ(changes_in("/packs", hold_up_a_writer), 0);
   EXPECT_EQ(store.pack_bytes(), 0);
+
+  disk.capacity = 64 * kMiB;
+  store->store().upkeep().packer().pack([](uint64_t) {}, false);
+  EXPECT_EQ(store->status().pending_files, 0);
 }
 
 TEST_F(UpkeepTest, TrashMakesRoomWhenAnotherProgramFillsTheDiskDuringAWrite) {

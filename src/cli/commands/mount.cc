@@ -115,12 +115,15 @@ std::unique_ptr<Owner> own_store(const std::string& store, const StoreOptions& o
   }
 }
 
-// The log may not be made before the folder is known to be a store, nor after threads have started.
-void start_log(const std::string& store, StoreOptions options, bool also_to_stderr) {
+// The log may not be made before the folder is known to be a store.
+std::unique_ptr<Owner> own_store_and_log(const std::string& store, const StoreOptions& options,
+                                         bool also_to_stderr) {
   const std::string log = join_path(store, "log");
-  options.background = false;
-  if (access(log.c_str(), F_OK) != 0) own_store(store, options).reset();
-  log_to_file(log, also_to_stderr);
+  const bool has_log = access(log.c_str(), F_OK) == 0;
+  if (has_log) log_to_file(log, also_to_stderr);
+  std::unique_ptr<Owner> owner = own_store(store, options);
+  if (!has_log) log_to_file(log, also_to_stderr);
+  return owner;
 }
 
 // As late as possible: a job that restarts must find errors or its checkpoints, not an empty
@@ -154,8 +157,7 @@ Exit run_mount(const Arguments& arguments, Output& output) {
   raise_open_file_limit();
   const StopRequest stop;
   const bool is_new = !is_store(mount.store);
-  start_log(mount.store, options, foreground);
-  const std::unique_ptr<Owner> owner = own_store(mount.store, options);
+  const std::unique_ptr<Owner> owner = own_store_and_log(mount.store, options, foreground);
   if (is_new) output.note(fmt::format("created a new store at {}", mount.store));
   prepare_mount_point(mount, output);
   owner->mount(mount, [&stop] { stop.make(); });

@@ -6,6 +6,9 @@
 
 namespace ckptfs {
 
+// A smaller tensor costs less in the filler than as a block with its own index rows.
+inline constexpr uint64_t kSmallestRun = 512;
+
 // Bytes of a file that are coded as values of one type.
 struct Run {
   uint64_t offset = 0;

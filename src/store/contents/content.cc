@@ -128,6 +128,22 @@ std::vector<Range> Content::unwritten() const {
   return holes;
 }
 
+Content::Untouched Content::untouched() const {
+  const std::shared_lock lock(mutex_);
+  if (manifest_) {
+    Untouched all{id_, manifest_};
+    all.ranges.add({0, manifest_->map.file_size()});
+    return all;
+  }
+  if (!staged_.parent) return {};
+  Untouched found = staged_.parent->untouched();
+  const RangeSet beneath = std::exchange(found.ranges, {});
+  for (const Range& gap : staged_.overlay.written.outside({0, staged_.overlay.inherited})) {
+    for (const Range& shown : beneath.inside(gap)) found.ranges.add(shown);
+  }
+  return found;
+}
+
 Flaw Content::flaw() const {
   if (const std::shared_lock lock(mutex_); manifest_ || staged_.open) {
     return manifest_ ? flaw_ : Flaw::writing;

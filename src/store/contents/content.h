@@ -37,6 +37,12 @@ class Content final : public FileView {
     bool sealed = false;
     bool open = false;  // changed since a writer last closed it
   };
+  // The packed version beneath an edit, and the parts of it that still show.
+  struct Untouched {
+    ContentId id = 0;
+    std::shared_ptr<const Manifest> manifest;  // null if there is none
+    RangeSet ranges;
+  };
 
   Content(const Services& services, ContentId id, Flaw flaw, Staged staged);
   Content(const Services& services, ContentId id, Flaw flaw, Manifest manifest);
@@ -53,6 +59,7 @@ class Content final : public FileView {
   // The flaw that the file has if `layout` is its layout.
   Flaw flaw_given(const formats::Layout& layout) const;
   std::vector<Range> unwritten() const;
+  Untouched untouched() const;
   // How many staged versions a read passes through.
   size_t staged_depth() const;
   // Counts changes.

@@ -13,8 +13,8 @@ namespace {
 constexpr size_t kNeighbours = 64;  // on each side, in the order of writing
 // A packed file has to be decoded to be searched, so only the nearest few are.
 constexpr size_t kMostPackedNeighbours = 4;
-constexpr size_t kWindow = 32;           // values compared to call it a match
-constexpr uint64_t kSmallestCast = 256;  // values; the packer makes no block of fewer
+constexpr size_t kWindow = 32;                        // values compared to call it a match
+constexpr uint64_t kSmallestCast = kSmallestRun / 2;  // 16-bit values
 // A flat partition's length is unrelated to the tensors in it, and it is searched at every offset.
 constexpr uint64_t kSmallestFlatPartition = 4096;
 constexpr size_t kFilterBits = 20;

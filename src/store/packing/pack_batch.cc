@@ -11,10 +11,23 @@ namespace {
 
 constexpr size_t kMostFilesInBatch = 128;
 constexpr uint64_t kMostStagedBytesInBatch = 256 * kMiB;
-// A smaller tensor costs less in the filler than as a block with its own index rows.
-constexpr uint64_t kSmallestRun = 512;
 // A smaller file without tensors is not worth a search for its predecessor.
 constexpr uint64_t kSmallestFollower = 4 * kKiB;
+// A smaller edit is decoded and compared sooner than its own pack is synced.
+constexpr uint64_t kSmallestEditOfBatch = 4 * kMiB;
+
+// The block of the packed version that an edit has left just as `block` needs it, or 0.
+BlockId untouched_block(const Content::Untouched& untouched, const BlockMap& map, size_t block) {
+  if (!untouched.manifest) return 0;
+  const std::vector<Range> ranges = map.ranges(block);
+  const auto shows = [&](Range range) { return untouched.ranges.outside(range).empty(); };
+  if (!std::ranges::all_of(ranges, shows)) return 0;
+  const BlockMap& old_map = untouched.manifest->map;
+  const size_t old = old_map.locate(ranges.front().begin).block;
+  const bool is_cut_alike =
+      old_map.ranges(old) == ranges && old_map.describe(old).dtype == map.describe(block).dtype;
+  return is_cut_alike ? untouched.manifest->blocks[old] : 0;
+}
 
 }  // namespace
 
@@ -32,6 +45,8 @@ void PackBatch::add(const std::shared_ptr<Content>& content, std::vector<Content
                     const CastMatches& casts) {
   CodedFile file{.content = content, .generation = content->generation(), .casts = &casts};
   if (content->is_open() || content->manifest()) return;
+  // The version that it edits may be in this batch, and can lend its blocks once it is packed.
+  if (content->staged_depth() > 1 && content->size() >= kSmallestEditOfBatch) commit();
   try {
     code(file, std::move(preferred_bases));
   } catch (const Error& error) {
@@ -47,6 +62,10 @@ void PackBatch::code(CodedFile& file, std::vector<ContentId> preferred_bases) {
   const Content& content = *file.content;
   const uint64_t size = content.size();
   formats::Layout layout = *content.layout();
+  file.untouched = content.untouched();
+  if (preferred_bases.empty() && file.untouched.ranges.total() > size / 2) {
+    preferred_bases.push_back(file.untouched.id);
+  }
   if (content.generation() != file.generation) fail(ERANGE, "the file changed");
   file.flaw = content.flaw_given(layout);
   std::erase_if(layout.regions, [](const auto& region) { return region.size < kSmallestRun; });
@@ -104,6 +123,8 @@ void PackBatch::put_blocks(const CodedFile& file, const formats::Layout& layout,
       if (file.content->generation() != file.generation) fail(ERANGE, "the file changed");
       const auto is_hole = [&](Range range) { return unwritten.outside(range).empty(); };
       if (std::ranges::all_of(ranges, is_hole)) return;
+      manifest.blocks[block] = untouched_block(file.untouched, map, block);
+      if (manifest.blocks[block] != 0) return;
       put_block(file, layout, block, bases.blocks.empty() ? 0 : bases.blocks[block], predictor);
     };
     for (size_t next = 0; next < map.block_count();) {

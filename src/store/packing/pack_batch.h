@@ -28,6 +28,7 @@ class PackBatch {
     Flaw flaw = Flaw::none;
     const CastMatches* casts = nullptr;  // only while it is being coded
     std::shared_ptr<Manifest> manifest;
+    Content::Untouched untouched;
   };
 
   void code(CodedFile& file, std::vector<ContentId> preferred_bases);

@@ -13,6 +13,26 @@ namespace ckptfs {
 namespace {
 
 constexpr Time kRestAfterFailure = 30 * kSecond;
+// A quota can be raised without the disk showing more room.
+constexpr Time kLongestWaitForRoom = 3600 * kSecond;
+
+// Such as the first part of a copy that has since been completed. Collection takes it.
+bool is_abandoned(Db& db, ContentId content) {
+  return db.number(
+             "SELECT EXISTS (SELECT 1 FROM inodes WHERE content = ?1) OR "
+             "EXISTS (SELECT 1 FROM contents WHERE staged AND parent = ?1)",
+             {content}) == 0;
+}
+
+// What an attempt that failed midway has left in sealed packs, which collection will free.
+uint64_t unused_block_bytes(Db& db, BlockId after) {
+  return db.number("SELECT sum(stored) FROM blocks WHERE uses = 0 AND id > ?", {after});
+}
+
+// Looking for casts would decode the blocks that it keeps.
+bool is_small_edit(const Content& content) {
+  return content.untouched().ranges.total() > content.size() / 2;
+}
 
 }  // namespace
 
@@ -28,28 +48,30 @@ void Packer::pack(const Heartbeat& heartbeat, bool retry) {
   for (size_t next = 0; next < staged.size();) {
     const size_t first = next;
     ContentId blamed = staged[first];
+    const BlockId last_block = core_.index.read()->setting("last_block");
     try {
       PackBatch batch(core_, heartbeat);
       for (; next < staged.size() && !batch.is_due(); ++next) {
-        if (is_resting(staged[next])) continue;
+        if (is_resting(staged[next]) || is_abandoned(*core_.index.read(), staged[next])) continue;
         blamed = staged[next];
         const std::shared_ptr<Content> content = core_.contents.open(blamed);
         if (content->manifest() || content->is_open()) continue;
-        if (!searched.contains(blamed)) pack_casts(batch, content, searched, heartbeat);
+        if (!searched.contains(blamed) && !is_small_edit(*content)) {
+          pack_casts(batch, content, searched, heartbeat);
+        }
         batch.add(content, preferred_bases(blamed), {});
       }
       batch.commit();
       const std::lock_guard lock(mutex_);
       for (size_t i = first; i < next; ++i) {
         const auto old = failures_.find(staged[i]);
-        if (old != failures_.end() && old->second.retry_at <= core_.os().now())
-          failures_.erase(old);
+        if (old != failures_.end() && is_due(old->second)) failures_.erase(old);
       }
     } catch (const Error& error) {
       if (error.code() == ECANCELED) throw;
       // The rest of the batch is tried again without the file that it failed on.
       const bool is_news = !is_resting(blamed);
-      note_failure(blamed, error);
+      note_failure(blamed, error, unused_block_bytes(*core_.index.read(), last_block));
       next = is_news ? first : std::max(next, first + 1);
     }
   }
@@ -82,19 +104,30 @@ void Packer::pack_casts(PackBatch& batch, const std::shared_ptr<Content>& conten
   }
 }
 
+bool Packer::is_due(const Failure& failure) const {
+  const Time rested = core_.os().now() - failure.failed_at;
+  if (rested < kRestAfterFailure) return false;
+  return !failure.error.is_out_of_space() || rested >= kLongestWaitForRoom ||
+         core_.os().space(core_.folder.path()).available >= failure.room_to_retry;
+}
+
 bool Packer::is_resting(ContentId content) {
   const std::lock_guard lock(mutex_);
   const auto failure = failures_.find(content);
-  return failure != failures_.end() && failure->second.retry_at > core_.os().now();
+  return failure != failures_.end() && !is_due(failure->second);
 }
 
-void Packer::note_failure(ContentId content, const Error& error) {
+void Packer::note_failure(ContentId content, const Error& error, uint64_t wasted_bytes) {
   const std::string path =
       history::path_of_content(*core_.index.read(), content).value_or("a deleted file");
   const Error named(error.code(), fmt::format("{} is not packed: {}", path, error.what()));
   log_error(named.what());
+  // Trimming the index frees a little after every attempt, and that is no reason for another.
+  const DiskSpace space =
+      named.is_out_of_space() ? core_.os().space(core_.folder.path()) : DiskSpace();
+  const uint64_t room_to_retry = space.available + wasted_bytes + Core::reserve(space) / 2;
   const std::lock_guard lock(mutex_);
-  failures_.insert_or_assign(content, Failure{named, core_.os().now() + kRestAfterFailure});
+  failures_.insert_or_assign(content, Failure{named, core_.os().now(), room_to_retry});
 }
 
 std::vector<Error> Packer::failures() {
