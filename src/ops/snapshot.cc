@@ -151,7 +151,7 @@ Inode whole_snapshot_at(Db& db, name_changes::Name at, const std::string& path) 
   const std::optional<Inode> top = names::lookup(db, at.directory, at.name);
   if (!top && !path.empty()) fail(ENOENT, "the store has no {}", path);
   if (!top || !top->frozen) {
-    fail(EINVAL, "{} is not a frozen snapshot; remove it with rm if that is what you mean",
+    fail(EINVAL, "{} is not a frozen snapshot, and --delete removes nothing else; rm does",
          path.empty() ? "the top folder" : path);
   }
   Ino whole = top->ino;
