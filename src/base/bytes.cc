@@ -28,12 +28,28 @@ Spares* spares_for(size_t capacity) {
   return index < kRecycledClasses ? &(*classes)[index] : nullptr;
 }
 
+// Debian 12's glibc does not reuse a freed aligned block for another of the same size, so
+// the heap keeps growing. Block-sized buffers are therefore aligned here, and the byte before
+// each says by how much.
+uint8_t* allocate_block_buffer(size_t capacity) {
+  constexpr auto kStep = static_cast<size_t>(kAlignment);
+  auto* start = static_cast<uint8_t*>(::operator new(capacity + kStep));
+  const size_t skipped = kStep - reinterpret_cast<uintptr_t>(start) % kStep;
+  start[skipped - 1] = static_cast<uint8_t>(skipped);
+  return start + skipped;
+}
+
+void free_block_buffer(uint8_t* memory) {
+  ::operator delete(memory - memory[-1]);
+}
+
 }  // namespace
 
 Buffer::Buffer(size_t size) : size_(size) {
   size_t capacity = size;
   uint8_t* memory = nullptr;
-  if (Spares* spares = spares_for(size)) {
+  Spares* spares = spares_for(size);
+  if (spares != nullptr) {
     capacity = std::bit_ceil(size);
     const std::lock_guard lock(spares->mutex);
     if (!spares->free.empty()) {
@@ -41,19 +57,22 @@ Buffer::Buffer(size_t size) : size_(size) {
       spares->free.pop_back();
     }
   }
-  if (memory == nullptr) memory = static_cast<uint8_t*>(::operator new(capacity, kAlignment));
+  if (memory == nullptr) {
+    memory = spares != nullptr ? allocate_block_buffer(capacity)
+                               : static_cast<uint8_t*>(::operator new(capacity, kAlignment));
+  }
   memory_ = {memory, Release{capacity}};
 }
 
 void Buffer::Release::operator()(uint8_t* memory) const {
-  if (Spares* spares = spares_for(capacity)) {
-    const std::lock_guard lock(spares->mutex);
-    if (spares->free.size() * capacity < kSpareBytesPerClass) {
-      spares->free.push_back(memory);
-      return;
-    }
+  Spares* spares = spares_for(capacity);
+  if (spares == nullptr) return ::operator delete(memory, kAlignment);
+  if (const std::lock_guard lock(spares->mutex);
+      spares->free.size() * capacity < kSpareBytesPerClass) {
+    spares->free.push_back(memory);
+    return;
   }
-  ::operator delete(memory, kAlignment);
+  free_block_buffer(memory);
 }
 
 void Buffer::resize(size_t size) {
