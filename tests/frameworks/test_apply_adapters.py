@@ -120,6 +120,11 @@ def test_other_names_types_and_places(mount, plain):
     for name, tensor in load_file(mount.path / "new-bare.safetensors").items():
         torch.testing.assert_close(tensor, expected[f"transformer.{name}"])
 
+    adapt(model, Lora(r=4, target_modules=["c_fc"], modules_to_save=["lm_head"]), plain / "head")
+    for name, words in [("wrapped.pt", "unties"), ("bare.safetensors", "lm_head.weight")]:
+        new = mount.path / "new"
+        assert words in refusal("apply", mount.path / name, plain / "head", "--into", new)
+
 
 def test_what_is_not_computed_is_refused_by_name(mount, plain):
     model, base, new = llama(), mount.path / "base", mount.path / "new"

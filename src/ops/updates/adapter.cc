@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "formats/findings.h"
+#include "ops/tensors/storage.h"
 #include "ops/updates/adapter_merge.h"
 #include "ops/updates/sparse_edit.h"
 
@@ -96,6 +97,7 @@ class AdapterPlanner {
 
   std::vector<Edit> edits() && {
     for (const auto& [name, parts] : parts_) plan(name, parts);
+    refuse_untying();
     std::vector<Edit> edits;
     for (auto& [tensor, recipe] : recipes_) {
       edits.push_back(
@@ -134,6 +136,27 @@ class AdapterPlanner {
       return other.second.whole && hold_same_bits(*parts.whole, *other.second.whole) &&
              !targets_.matching_parameter(other.first).empty();
     });
+  }
+
+  // modules_to_save trains a copy of a tied weight, but here a change to it would show in its twin.
+  void refuse_untying() const {
+    const std::vector<TagTensor>& all = targets_.all();
+    const auto start_of = [&](size_t i) {
+      const auto recipe = recipes_.find(all[i].tensor);
+      return recipe != recipes_.end() ? recipe->second.start : std::nullopt;
+    };
+    for (const std::vector<size_t>& group : overlapping_groups(all)) {
+      for (const size_t i : group) {
+        const auto start = start_of(i);
+        if (!start || hold_same_bits(*start, {all[i].file->view, *all[i].tensor})) continue;
+        for (const size_t twin : group) {
+          if (twin == i || !is_same_view(all[i], all[twin])) continue;
+          if (const auto other = start_of(twin); other && hold_same_bits(*start, *other)) continue;
+          fail(ENOTSUP, "the adapter unties {} from {}; save the base with separate copies of them",
+               formats::quoted_name(all[i].name()), formats::quoted_name(all[twin].name()));
+        }
+      }
+    }
   }
 
   MergeRecipe& recipe_for(const TagTensor& target) {
