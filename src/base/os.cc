@@ -66,9 +66,9 @@ class PosixFile final : public File {
     return false;
   }
 
-  void will_read(uint64_t offset, uint64_t size) const override {
-    posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(size),
-                  POSIX_FADV_WILLNEED);
+  void start_writing_back(uint64_t offset, uint64_t size) override {
+    sync_file_range(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(size),
+                    SYNC_FILE_RANGE_WRITE);
   }
 
   void forget_cached() const override { posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED); }

@@ -38,8 +38,8 @@ class File : public ByteSource {
   virtual void sync() = 0;
   // An exclusive lock that lasts until the file is closed. False if another holds it.
   virtual bool try_lock() = 0;
-  // A hint that the range will be read soon.
-  virtual void will_read(uint64_t offset, uint64_t size) const = 0;
+  // A hint, so that a later sync() has less to wait for. It promises nothing.
+  virtual void start_writing_back(uint64_t offset, uint64_t size) = 0;
   // A hint to drop cached pages, so that the next read comes from the disk.
   virtual void forget_cached() const = 0;
   // False if the filesystem knows that part of the range was never written.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "codec/delta.h"
 #include "codec/dense.h"
+#include "codec/factored.h"
 #include "codec/low_rank.h"
 #include "codec/lz.h"
 #include "codec/scaled.h"
@@ -14,9 +15,9 @@
 namespace ckptfs::codec {
 namespace {
 
-constexpr std::array<std::string_view, 10> kCodingNames = {
-    "raw",   "lz4",           "dense", "sparse_delta", "dense_delta",
-    "patch", "retyped_delta", "cast",  "low_rank",     "scaled"};
+constexpr std::array<std::string_view, 11> kCodingNames = {
+    "raw",           "lz4",  "dense",    "sparse_delta", "dense_delta", "patch",
+    "retyped_delta", "cast", "low_rank", "scaled",       "factored"};
 
 // A delta ties a block to its base, so it must be clearly smaller than the block alone.
 constexpr double kMostDeltaShare = 0.97;
@@ -72,6 +73,8 @@ double estimate_lz4(ByteView block) {
 void read_structured(Coding coding, const Element& element, WireReader& in, MutableBytes block) {
   if (coding == Coding::dense) {
     read_dense(element, in, block);
+  } else if (coding == Coding::factored) {
+    read_factored(element, in, block);
   } else if (coding == Coding::patch) {
     apply_patch(in, block);
   } else if (coding == Coding::retyped_delta) {
@@ -109,7 +112,14 @@ Encoded encode_alone(const BlockShape& shape, ByteView block) {
     std::optional<Draft> packed = pack_lz4(block, block.size() - 1 - block.size() / 64);
     if (packed) return finish(Coding::lz4, std::move(*packed));
   } else {
-    Draft dense = draft_dense(element_of(shape.dtype), block);
+    const Element element = element_of(shape.dtype);
+    Draft dense = draft_dense(element, block);
+    if (estimate_factored_saving(element, block, rows_of(shape)) > 0) {
+      Draft factored = draft_factored(element, block, rows_of(shape));
+      if (factored.burden() < dense.burden() && factored.size() < block.size()) {
+        return finish(Coding::factored, std::move(factored));
+      }
+    }
     if (dense.size() < block.size()) return finish(Coding::dense, std::move(dense));
   }
   return {Coding::raw, Bytes(block.begin(), block.end()),
@@ -128,9 +138,12 @@ std::optional<Encoded> encode_delta(const BlockShape& shape, ByteView block, Byt
 
 size_t estimate_alone(const BlockShape& shape, ByteView block) {
   check_block(shape.dtype, block);
-  const double bytes = shape.dtype == DType::bytes ? estimate_lz4(block)
-                                                   : estimate_dense(element_of(shape.dtype), block);
-  return std::min(block.size(), static_cast<size_t>(std::ceil(bytes)));
+  const Element element = element_of(shape.dtype);
+  const double bytes = shape.dtype == DType::bytes
+                           ? estimate_lz4(block)
+                           : estimate_dense(element, block) -
+                                 estimate_factored_saving(element, block, rows_of(shape));
+  return std::min(block.size(), static_cast<size_t>(std::ceil(std::max(bytes, 1.0))));
 }
 
 size_t estimate_delta(const BlockShape& shape, ByteView block, ByteView base) {

@@ -25,6 +25,7 @@ enum class Coding : uint8_t {
   cast = 7,           // 16-bit values rounded from f32 blocks; see cast.h
   low_rank = 8,       // a delta that is a product of thin factors
   scaled = 9,         // a delta that scales rows or columns
+  factored = 10,      // no base: magnitudes are about a row's factor times a column's
 };
 
 std::string_view name_of(Coding coding);

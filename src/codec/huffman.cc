@@ -10,7 +10,10 @@ namespace {
 
 constexpr unsigned kLongestCode = 14;  // four fit between two flushes
 constexpr size_t kLanes = 4;           // independent bit strings, decoded side by side
-constexpr unsigned kLookupBits = 11;
+constexpr unsigned kMostLookupBits = 11;
+// Below this many symbols, filling the larger table takes longer than it saves.
+constexpr size_t kLongStream = 48 * kKiB;
+constexpr unsigned kShortStreamLookupBits = 9;
 constexpr size_t kLookupsPerRound = 5;  // all served by one load of 57 bits
 constexpr size_t kSymbolsPerLookup = 6;
 
@@ -93,13 +96,13 @@ struct CanonicalCode {
 
 // An entry's bytes are: the bits used, six symbols, and the number of symbols. It is 0 where the
 // first code is too long. The table for b bits lies at [2^b, 2^(b+1)), and is made of smaller ones.
-using LookupTables = std::array<uint64_t, 2 << kLookupBits>;
+using LookupTables = std::array<uint64_t, 2 << kMostLookupBits>;
 
-void fill_lookup_tables(const CanonicalCode& code, LookupTables& tables) {
+void fill_lookup_tables(const CanonicalCode& code, unsigned lookup_bits, LookupTables& tables) {
   constexpr uint64_t kOneSymbol = uint64_t{1} << 56;
   constexpr uint64_t kSymbolBytes = low_mask(48) << 8;
   tables[1] = 0;
-  for (unsigned bits = 1; bits <= kLookupBits; ++bits) {
+  for (unsigned bits = 1; bits <= lookup_bits; ++bits) {
     uint64_t* const table = &tables[size_t{1} << bits];
     std::fill_n(table, size_t{1} << bits, 0);
     for (size_t rank = 0; rank < code.first_rank[bits + 1]; ++rank) {
@@ -125,7 +128,7 @@ struct Lane {
 
 // How many rounds can neither read beyond `bytes` nor write beyond the lane.
 size_t safe_rounds(const Lane& lane, ByteView bytes) {
-  constexpr size_t kMostRead = divide_up(kLookupsPerRound * kLookupBits + kLongestCode, 8);
+  constexpr size_t kMostRead = divide_up(kLookupsPerRound * kMostLookupBits + kLongestCode, 8);
   constexpr size_t kMostWritten = 1 + (kLookupsPerRound - 1) * kSymbolsPerLookup + 8;
   const size_t needed = lane.position / 8 + 8;
   if (needed > bytes.size()) return 0;
@@ -133,7 +136,7 @@ size_t safe_rounds(const Lane& lane, ByteView bytes) {
                   static_cast<size_t>(lane.end - lane.out) / kMostWritten);
 }
 
-template <size_t N>
+template <size_t N, unsigned kLookupBits>
 void decode_rounds(const CanonicalCode& code, const uint64_t* table, const uint8_t* bytes,
                    Lane* lanes, size_t rounds) {
   constexpr uint64_t kMarker = uint64_t{1} << 63;  // sinks by as many bits as are used
@@ -170,7 +173,7 @@ void decode_rounds(const CanonicalCode& code, const uint64_t* table, const uint8
   for (size_t i = 0; i < N; ++i) lanes[i].out = out[i];
 }
 
-template <size_t N>
+template <size_t N, unsigned kLookupBits>
 void decode_while_safe(const CanonicalCode& code, const uint64_t* table, ByteView bytes,
                        Lane* lanes) {
   while (true) {
@@ -178,8 +181,18 @@ void decode_while_safe(const CanonicalCode& code, const uint64_t* table, ByteVie
     for (size_t i = 0; i < N; ++i) rounds = std::min(rounds, safe_rounds(lanes[i], bytes));
     if (rounds == 0) return;
     with_bit_instructions(
-        [=, &code] { decode_rounds<N>(code, table, bytes.data(), lanes, rounds); });
+        [=, &code] { decode_rounds<N, kLookupBits>(code, table, bytes.data(), lanes, rounds); });
   }
+}
+
+// Leaves the last few symbols of each lane.
+template <unsigned kLookupBits>
+void decode_bulk(const CanonicalCode& code, ByteView bytes, std::array<Lane, kLanes>& lanes) {
+  LookupTables tables;
+  fill_lookup_tables(code, kLookupBits, tables);
+  const uint64_t* const table = &tables[size_t{1} << kLookupBits];
+  decode_while_safe<kLanes, kLookupBits>(code, table, bytes, lanes.data());
+  for (Lane& lane : lanes) decode_while_safe<1, kLookupBits>(code, table, bytes, &lane);
 }
 
 size_t lane_begin(size_t lane, size_t symbols) {
@@ -241,17 +254,17 @@ void read_huffman(WireReader& in, MutableBytes symbols) {
       header.bytes.subspan(std::min(divide_up(header.position, 8), header.bytes.size()));
   starts[kLanes] = bytes.size();
 
-  LookupTables tables;
-  fill_lookup_tables(code, tables);
-  const uint64_t* const table = &tables[size_t{1} << kLookupBits];
   std::array<Lane, kLanes> lanes{};
   for (size_t i = 0; i < kLanes; ++i) {
     lanes[i] = {starts[i] * 8, symbols.data() + lane_begin(i, symbols.size()),
                 symbols.data() + lane_begin(i + 1, symbols.size())};
   }
-  decode_while_safe<kLanes>(code, table, bytes, lanes.data());
+  if (symbols.size() < kLongStream) {
+    decode_bulk<kShortStreamLookupBits>(code, bytes, lanes);
+  } else {
+    decode_bulk<kMostLookupBits>(code, bytes, lanes);
+  }
   for (size_t i = 0; i < kLanes; ++i) {
-    decode_while_safe<1>(code, table, bytes, &lanes[i]);
     BitReader rest{bytes, lanes[i].position};
     for (uint8_t& symbol : MutableBytes(lanes[i].out, lanes[i].end)) {
       symbol = code.decode_one(rest.peek(), 1);

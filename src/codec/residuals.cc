@@ -55,11 +55,17 @@ void for_each_scale(const ResidualPlan& plan, size_t count, Visit visit) {
   }
 }
 
+// Calls visit(first, count). Escapes come in runs where a row of zeros gets its first values.
 template <typename Visit>
-void for_each_escape(ByteView symbols, Visit visit) {
+void for_each_escape_run(ByteView symbols, Visit visit) {
+  static_assert(kEscape == 0);
   const std::string_view text = text_of(symbols);
-  for (size_t i = text.find(char{kEscape}); i != text.npos; i = text.find(char{kEscape}, i + 1)) {
-    visit(i);
+  for (size_t first = text.find('\0'); first != text.npos;) {
+    size_t end = first + 1;
+    while (end + 8 <= text.size() && load<uint64_t>(&symbols[end]) == 0) end += 8;
+    while (end < text.size() && symbols[end] == kEscape) ++end;
+    visit(first, end - first);
+    first = text.find('\0', end);
   }
 }
 
@@ -107,10 +113,12 @@ void apply_escapes(const Element& element, ByteView symbols, WireReader& in, Mut
   Buffer escaped(count * element.width);
   read_dense(element, in, escaped.span());
   size_t used = 0;
-  for_each_escape(symbols, [&](size_t index) {
-    if (used == count) fail_damaged("a block has more escapes than its {} whole values", count);
-    std::memcpy(&values[index * element.width], escaped.data() + used++ * element.width,
-                element.width);
+  for_each_escape_run(symbols, [&](size_t first, size_t run) {
+    if (run > count - used)
+      fail_damaged("a block has more escapes than its {} whole values", count);
+    copy_bytes(escaped.view().subspan(used * element.width, run * element.width),
+               &values[first * element.width]);
+    used += run;
   });
 }
 
@@ -133,9 +141,9 @@ void write_residuals(const Change& change, const ResidualPlan& plan, Draft& draf
   Buffer room(std::max<size_t>(change.values.size(), 128));
   const ByteView low_bits = subtract_all(change, plan, symbols.data(), room.data());
   Bytes escaped;
-  for_each_escape(symbols.view(), [&](size_t index) {
-    const ByteView value = change.values.subspan(index * element.width, element.width);
-    escaped.insert(escaped.end(), value.begin(), value.end());
+  for_each_escape_run(symbols.view(), [&](size_t first, size_t run) {
+    const ByteView values = change.values.subspan(first * element.width, run * element.width);
+    escaped.insert(escaped.end(), values.begin(), values.end());
   });
 
   write_plan(plan, !escaped.empty(), draft);

@@ -30,7 +30,8 @@ test::Pair ruler() {
 
 TEST(Format, CodingNumbers) {
   const std::vector<std::string_view> names = {
-      "raw", "lz4", "dense", "sparse_delta", "dense_delta", "patch", "retyped_delta"};
+      "raw",           "lz4",  "dense",    "sparse_delta", "dense_delta", "patch",
+      "retyped_delta", "cast", "low_rank", "scaled",       "factored"};
   for (size_t number = 0; number < names.size(); ++number) {
     EXPECT_EQ(name_of(coding_from_number(number)), names[number]);
   }
@@ -39,6 +40,13 @@ TEST(Format, CodingNumbers) {
 TEST(Format, WorkedByHand) {
   // Twice the bf16 -1.0, 0xbf80, rotated to 0x7f01: two constant streams.
   expect_decodes(Coding::dense, without_base(DType::bf16, {0x80, 0xbf, 0x80, 0xbf}), "0101017f");
+  // Rows of 2 from column 1. The rows' factors are 2 and -2, and the columns' halve and double.
+  // Steps of 0, 0 and 1 follow, without low bits.
+  expect_decodes(Coding::factored, without_base(DType::bf16, {0x80, 0x40, 0x80, 0xbf, 0x81, 0xc0}),
+                 "0101"
+                 "000001008080"
+                 "00010000ff01"
+                 "0000000040404100");
   // The example in docs/codec.md.
   expect_decodes(Coding::dense_delta,
                  {{DType::bf16}, {0x80, 0x3f, 0x00, 0x3e}, {0x81, 0x3f, 0x0b, 0xbe}},

@@ -45,6 +45,36 @@ TEST(Size, DenseIsCloseToTheEntropyOfItsValues) {
   EXPECT_LT(alone_bytes(DType::f32, widened(pair).next), ideal * 1.02);
 }
 
+TEST(Size, RowAndColumnFactorsAreTakenOut) {
+  constexpr size_t kColumns = 300;
+  std::mt19937_64 random(1);
+  std::normal_distribution<float> normal;
+  std::vector<float> factors(2 * kColumns);
+  for (float& factor : factors)
+    factor = std::copysign(std::exp2(2 * normal(random)), normal(random));
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const BlockShape shape{dtype, kColumns, 7};
+    const size_t count = 200 * kColumns;
+    const size_t width = size_of(dtype);
+    Bytes block(count * width);
+    for (size_t i = 0; i < count; ++i) {
+      const size_t cell = i + shape.first_column;
+      const float value = factors[cell % kColumns] * factors[kColumns + cell / kColumns] *
+                          (1 + 0.1F * normal(random));
+      const uint32_t bits = std::bit_cast<uint32_t>(value) >> (32 - 8 * width);
+      std::memcpy(&block[i * width], &bits, width);
+    }
+    const Encoded factored = test::checked_alone(shape, block);
+    EXPECT_EQ(factored.coding, Coding::factored);
+    const auto size = static_cast<double>(factored.payload.size());
+    EXPECT_LT(size, alone_bytes(dtype, block) - 4.0 / 8 * count);
+    test::plant_special_values(dtype, 50, random, block);
+    test::checked_alone(shape, block);
+    // Plain weights have no such factors, and stay quick to decode.
+    EXPECT_EQ(test::checked_alone(shape, test::train({dtype, count}).next).coding, Coding::dense);
+  }
+}
+
 TEST(Size, ZerosRepeatsCountersAndMasksShrink) {
   EXPECT_LE(alone_bytes(DType::f32, Bytes(kBlockElements * 4)), 8);
   const Bytes row = test::train({.count = 768}).next;

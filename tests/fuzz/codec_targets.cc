@@ -218,6 +218,11 @@ std::vector<Bytes> decode_seeds() {
     const test::Pair four{{.dtype = dtype}, {}, Bytes(4 * size_of(dtype))};
     seeds.push_back(write_case(codec::Coding::scaled, four, right_factor,
                                Bytes{0, 15, 12, 1, 0, 1, 0, 1, 0x80, 1, 0x7f}));
+    Bytes factored{1, 1};
+    for (size_t plane = 0; plane < 2 * size_of(dtype); ++plane)
+      factored.insert(factored.end(), {1, 9});
+    factored.insert(factored.end(), {0, 0, 0, 1, 65, 0});
+    seeds.push_back(write_case(codec::Coding::factored, four, {}, factored));
   }
   return seeds;
 }

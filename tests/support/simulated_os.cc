@@ -94,7 +94,7 @@ class SimulatedOs::OpenNode final : public File {
     return node_->current.written.outside({offset, offset + size}).empty();
   }
 
-  void will_read(uint64_t /*offset*/, uint64_t /*size*/) const override {}
+  void start_writing_back(uint64_t /*offset*/, uint64_t /*size*/) override {}
   void forget_cached() const override {}
   const std::string& path() const override { return path_; }
 

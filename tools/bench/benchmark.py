@@ -32,6 +32,7 @@ class SpeedPart(NamedTuple):
 SPEED_PARTS = {
     "save": SpeedPart("save_file and torch.save", speed.measure_save, ("dense-fp32",)),
     "load": SpeedPart("cold and second loads", speed.measure_load, tuple(speed.COLD_LOAD_TARGETS)),
+    "floor": SpeedPart("those loads with nothing to read or decode", speed.measure_floor),
     "codec": SpeedPart(
         "coding beside ZipNN", speed_codec.measure_codec, ("dense-bf16", "dense-fp32"), ("zipnn",)
     ),

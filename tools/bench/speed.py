@@ -12,11 +12,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import series
-from measuring import LIMIT_SECONDS, WrongBytesError, evict, seconds_of
+from measuring import LIMIT_SECONDS, MIB, WrongBytesError, evict, seconds_of
 from mounting import Mount
 from results import Figure
 from training import Tensors
-from workloads import bytes_of, tiled
+from workloads import bytes_of, safetensors_header, tiled
 
 FILE = "model.safetensors"
 SAVE_TARGET = 1.25
@@ -112,20 +112,41 @@ def slowest_tag(mount: Mount, setting: Setting) -> Path:
     return max(seconds, key=seconds.__getitem__)
 
 
-def measure_load(setting: Setting) -> Iterator[Figure]:
+def compare_loads(
+    mount: Mount, path: Path, setting: Setting, name: str, targets: tuple[float | None, ...]
+) -> list[Figure]:
+    """A cold load and then a second one, each beside the same of a plain copy."""
     plain, rounds = file_in(setting.scratch / "plain"), []
-    with setting.mount() as mount:
-        path = slowest_tag(mount, setting)
-        shutil.copyfile(path, plain)
-        for _ in range(setting.repeats):
-            evict(plain.parent)
-            plain_loads = seconds_of(load, plain), seconds_of(load, plain)
-            rounds.append((*plain_loads, cold_load_seconds(mount, path), seconds_of(load, path)))
+    with path.open("rb") as source, plain.open("wb") as copy:
+        shutil.copyfileobj(source, copy, MIB)
+    for _ in range(setting.repeats):
+        evict(plain.parent)
+        plain_loads = seconds_of(load, plain), seconds_of(load, plain)
+        rounds.append((*plain_loads, cold_load_seconds(mount, path), seconds_of(load, path)))
     plain_cold, plain_warm, cold, second = map(median, zip(*rounds, strict=True))
+    return [
+        Figure(f"{name}: cold load, mount / plain", cold, plain_cold, "s", targets[0]),
+        Figure(f"{name}: second load, mount / plain", second, plain_warm, "s", targets[1]),
+    ]
+
+
+def measure_load(setting: Setting) -> Iterator[Figure]:
     name = setting.tags()[0].parent.name
-    title = f"{name}: cold load of the slowest tag, mount / plain"
-    yield Figure(title, cold, plain_cold, "s", COLD_LOAD_TARGETS[name])
-    yield Figure(f"{name}: second load, mount / plain", second, plain_warm, "s", SECOND_LOAD_TARGET)
+    with setting.mount() as mount:
+        targets = COLD_LOAD_TARGETS[name], SECOND_LOAD_TARGET
+        path = slowest_tag(mount, setting)
+        yield from compare_loads(mount, path, setting, f"{name}, slowest tag", targets)
+
+
+def measure_floor(setting: Setting) -> Iterator[Figure]:
+    """What FUSE itself costs: this file's values are a hole, so nothing is read or decoded."""
+    size = setting.size // MIB * MIB
+    header = safetensors_header([size])
+    with setting.mount() as mount:
+        path = file_in(mount.path)
+        path.write_bytes(header)
+        os.truncate(path, len(header) + size)
+        yield from compare_loads(mount, path, setting, "FUSE alone", (None, None))
 
 
 def pack_and_decode_seconds(setting: Setting, saves: list[Tensors]) -> tuple[float, float]:

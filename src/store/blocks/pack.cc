@@ -14,6 +14,7 @@ constexpr uint64_t kPackHeaderBytes = 24;  // magic, store id, pack id
 constexpr uint64_t kPackFooterBytes = 16;  // table size, checksum
 constexpr uint64_t kPackTableLimit = 64 * kMiB;
 constexpr uint64_t kPayloadLimit = 4 * kMiB;
+constexpr uint64_t kWriteBackStep = 4 * kMiB;
 constexpr size_t kMostOpenPacks = 256;
 
 Bytes pack_header(uint64_t store_id, PackId id) {
@@ -86,6 +87,11 @@ BlockRecord PackWriter::append(BlockRecord record, ByteView payload) {
   file_->read(record.offset, written.span());
   if (!same_bytes(written.view(), payload)) {
     fail(EIO, "{} does not hold what was written to it", file_->path());
+  }
+  // The disk then works while blocks are coded. Other threads may still be writing the latest step.
+  const uint64_t step = record.offset / kWriteBackStep;
+  if (step > 0 && (record.offset + payload.size()) / kWriteBackStep != step) {
+    file_->start_writing_back((step - 1) * kWriteBackStep, kWriteBackStep);
   }
   const std::lock_guard lock(mutex_);
   records_.push_back(record);
@@ -174,10 +180,6 @@ Buffer PackReader::payload(const BlockRecord& record) {
                  file->path());
   }
   return payload;
-}
-
-void PackReader::will_read(const BlockRecord& record) {
-  open(record.pack)->will_read(record.offset, record.stored);
 }
 
 void PackReader::close(PackId id) {

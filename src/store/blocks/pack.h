@@ -56,7 +56,6 @@ class PackReader {
 
   // Throws a damage error if the payload is missing or fails its checksum.
   Buffer payload(const BlockRecord& record);
-  void will_read(const BlockRecord& record);
   // Closes the pack, so that its space is freed once the file is removed.
   void close(PackId id);
 
