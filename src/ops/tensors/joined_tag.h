@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ops/tensors/tag.h"
+#include "vfs/joined/checkpoint.h"
+
+namespace ckptfs::ops {
+
+// The whole tensors of a tag or a loose file; vfs/joined/elements.h reads them. The path of each
+// piece's file is that of its TagFile in open_tag(tree, path). Errors start with `path`.
+joined::Checkpoint join_tag(Tree& tree, const std::string& path);
+
+// A tag whose files are the views model.safetensors, master.safetensors and optimizer.safetensors,
+// as far as the checkpoint has them. Throws if one of them has a problem.
+Tag open_joined_tag(Tree& tree, const std::string& path);
+
+}  // namespace ckptfs::ops

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "vfs/joined/checkpoint.h"
+
+namespace ckptfs::joined {
+
+// Reads one framework's layout, and no large tensor's data. Returns nothing if the folder is not of
+// its kind. If it is, but cannot be joined, it throws an Error that names the cause. It need not
+// check that pieces lie in bounds and cover their tensors, nor drop empty ones: join_folder() does.
+// The list is in sources.cc, and the first reader that answers wins.
+using SourceReader = std::optional<Checkpoint> (*)(const Folder& folder);
+
+// The checkpoint in `folder`, or else in the subfolder that its `latest` file names. Throws ENOENT
+// if there is none, and what its reader throws. A set with a hole or an overlap comes back empty,
+// with a problem.
+Checkpoint join_folder(const Folder& folder);
+
+// The same for one file of any format.
+Checkpoint join_file(const SharedFile& file);
+
+// The subfolder that the file `latest` names, if there is such a file. Throws if it names none.
+std::optional<Folder> follow_latest(const Folder& folder);
+
+}  // namespace ckptfs::joined
