@@ -70,11 +70,11 @@ TEST(Updates, FactorsAreMultipliedInBandsAndSlices) {
     const NamedTensor b = random_weights("b", DType::f32, {kRows + kColumns - inputs, kRank}, 3);
     store.write("adapter", safetensors_bytes({a, b}));
     const auto factors = ops::tensors_in(ops::open_update_file(store.tree(), "adapter"));
-    const ops::MergeRecipe recipe{.target = ops::tensors_of(base)[0],
-                                  .a = factors[0],
-                                  .b = factors[1],
-                                  .transposed = transposed,
-                                  .scale = 8};
+    const ops::AdapterRecipe recipe{.target = ops::tensors_of(base)[0],
+                                    .a = factors[0],
+                                    .b = factors[1],
+                                    .transposed = transposed,
+                                    .scale = 8};
     const Bytes merged = result_of_edit(ops::merge_edit(recipe, 2 * kRows));
     const auto at = [](const Bytes& values, uint64_t i) { return load<float>(&values[4 * i]); };
     for (uint64_t i = 0; i < kRows * kColumns; i += 97) {

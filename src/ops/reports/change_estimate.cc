@@ -16,7 +16,7 @@ namespace {
 struct SampledGroup {
   uint64_t values = 0;
   uint64_t new_values = 0;
-  std::vector<TensorChunk> unshared;
+  std::vector<ComparedChunk> unshared;
 
   void add(const TagTensor* before, const TagTensor& after) {
     values += after.tensor->elements();
@@ -24,7 +24,7 @@ struct SampledGroup {
       new_values += after.tensor->elements();
       return;
     }
-    for_each_chunk_of(before, after, 0, [&](const TensorChunk& chunk) {
+    for_each_chunk_of(before, after, 0, [&](const ComparedChunk& chunk) {
       if (!chunk.is_shared()) unshared.push_back(chunk);
     });
   }
@@ -53,7 +53,7 @@ class SampledPairs {
 
 // Blocks of one type that coded to a like size have changed about equally, so a sample that is
 // spread evenly along this order needs few of them.
-void sort_by_stored_density(Tree& tree, std::vector<TensorChunk>& chunks) {
+void sort_by_stored_density(Tree& tree, std::vector<ComparedChunk>& chunks) {
   std::vector<std::tuple<DType, double, size_t>> keys;
   for (size_t i = 0; i < chunks.size(); ++i) {
     const formats::Tensor& tensor = *chunks[i].after->tensor;
@@ -69,29 +69,29 @@ void sort_by_stored_density(Tree& tree, std::vector<TensorChunk>& chunks) {
     keys.emplace_back(tensor.dtype, density, i);
   }
   std::ranges::sort(keys);
-  std::vector<TensorChunk> sorted;
+  std::vector<ComparedChunk> sorted;
   sorted.reserve(keys.size());
   for (const auto& key : keys) sorted.push_back(chunks[std::get<size_t>(key)]);
   chunks = std::move(sorted);
 }
 
-uint64_t values_in_chunks(const std::vector<TensorChunk>& chunks) {
+uint64_t values_in_chunks(const std::vector<ComparedChunk>& chunks) {
   uint64_t values = 0;
-  for (const TensorChunk& chunk : chunks) values += chunk.count;
+  for (const ComparedChunk& chunk : chunks) values += chunk.count;
   return values;
 }
 
 // Picks the chunks at evenly spaced values. Each one's `owner` says for how many values it stands.
-std::vector<TensorChunk> pick_sample(std::vector<TensorChunk> chunks, uint64_t blocks) {
+std::vector<ComparedChunk> pick_sample(std::vector<ComparedChunk> chunks, uint64_t blocks) {
   const uint64_t values = values_in_chunks(chunks);
   if (blocks == 0 || values <= blocks * kChunkElements) {
-    for (TensorChunk& chunk : chunks) chunk.owner = chunk.count;
+    for (ComparedChunk& chunk : chunks) chunk.owner = chunk.count;
     return chunks;
   }
   const uint64_t stride = values / blocks;
-  std::vector<TensorChunk> picked;
+  std::vector<ComparedChunk> picked;
   uint64_t passed = 0;
-  for (TensorChunk& chunk : chunks) {
+  for (ComparedChunk& chunk : chunks) {
     passed += chunk.count;
     if (picked.size() * stride + stride / 2 >= passed) continue;
     chunk.owner = stride;
@@ -101,7 +101,7 @@ std::vector<TensorChunk> pick_sample(std::vector<TensorChunk> chunks, uint64_t b
 }
 
 ChangeEstimate estimate_group(const SampledGroup& group, const ChangeSampling& sampling) {
-  const std::vector<TensorChunk> sample = pick_sample(group.unshared, sampling.blocks);
+  const std::vector<ComparedChunk> sample = pick_sample(group.unshared, sampling.blocks);
   ChangeEstimate estimate{.values = group.values,
                           .is_exact = sample.size() == group.unshared.size()};
   long double stood_for = 0;
@@ -116,7 +116,7 @@ ChangeEstimate estimate_group(const SampledGroup& group, const ChangeSampling& s
     squares += weight * sums.squares_before;
     estimate.met_non_finite |= sums.new_nan + sums.new_inf > 0;
   });
-  for (const TensorChunk& chunk : sample) meter.add(chunk);
+  for (const ComparedChunk& chunk : sample) meter.add(chunk);
   meter.flush();
 
   const auto unshared = static_cast<long double>(values_in_chunks(group.unshared));

@@ -71,8 +71,8 @@ void measure_pairs(std::vector<DiffedPair>& pairs, bool whole_cosine, ThreadPool
     const TagTensor* before = pairs[i].is_comparable() ? pairs[i].before : nullptr;
     const TagTensor& after = *pairs[i].after;
     const bool reads_all =
-        whole_cosine && !TensorChunk{before, &after, 0, after.tensor->elements()}.is_shared();
-    for_each_chunk_of(before, after, i, [&](const TensorChunk& chunk) {
+        whole_cosine && !ComparedChunk{before, &after, 0, after.tensor->elements()}.is_shared();
+    for_each_chunk_of(before, after, i, [&](const ComparedChunk& chunk) {
       if (!reads_all && chunk.is_shared()) {
         meter.skip(chunk);
       } else {
@@ -131,8 +131,8 @@ bool files_have_same_bytes(const TagFile& a, const TagFile& b, const Progress& p
   const TagTensor left{&a, &whole};
   const TagTensor right{&b, &whole};
   for (uint64_t first = 0; first < whole.elements(); first += kChunkElements) {
-    const TensorChunk chunk{&left, &right, first,
-                            std::min(kChunkElements, whole.elements() - first)};
+    const ComparedChunk chunk{&left, &right, first,
+                              std::min(kChunkElements, whole.elements() - first)};
     if (!chunk.is_shared() && measure_chunk(chunk).changed > 0) return false;
     if (progress) progress(first, whole.elements());
   }

@@ -28,7 +28,7 @@ std::vector<NonFiniteTensor> find_non_finite(const Tag& tag, const Tag* clean,
   for (size_t i = 0; i < tensors.size(); ++i) {
     const bool is_known = pairs[i] && are_comparable(*known[*pairs[i]].tensor, *tensors[i].tensor);
     for_each_chunk_of(is_known ? &known[*pairs[i]] : nullptr, tensors[i], i,
-                      [&](TensorChunk chunk) {
+                      [&](ComparedChunk chunk) {
                         if (chunk.is_shared()) return meter.skip(chunk);
                         chunk.before = nullptr;
                         meter.add(chunk);

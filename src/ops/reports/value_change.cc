@@ -94,7 +94,7 @@ void take_out_non_finite(MeterStrip<Number>& a, MeterStrip<Number>& b, ValueChan
 }
 
 template <typename Number>
-void add_value_sums(const TensorChunk& chunk, ByteView before, ByteView after,
+void add_value_sums(const ComparedChunk& chunk, ByteView before, ByteView after,
                     ValueChange& change) {
   const DType type = chunk.after->tensor->dtype;
   const DType old_type = chunk.before != nullptr ? chunk.before->tensor->dtype : type;
@@ -119,14 +119,14 @@ void add_value_sums(const TensorChunk& chunk, ByteView before, ByteView after,
   }
 }
 
-Buffer read_chunk_side(const TagTensor* side, const TensorChunk& chunk) {
+Buffer read_chunk_side(const TagTensor* side, const ComparedChunk& chunk) {
   if (side == nullptr) return {};
   Buffer bytes(chunk.count * size_of(side->tensor->dtype));
   side->read(chunk.first, bytes.span());
   return bytes;
 }
 
-uint64_t bytes_of_chunk(const TensorChunk& chunk) {
+uint64_t bytes_of_chunk(const ComparedChunk& chunk) {
   return chunk.count * size_of(chunk.after->tensor->dtype);
 }
 
@@ -145,7 +145,7 @@ ValueChange& ValueChange::operator+=(const ValueChange& other) {
   return *this;
 }
 
-bool TensorChunk::is_shared() const {
+bool ComparedChunk::is_shared() const {
   if (before == nullptr) return false;
   // A snapshot of a file that is not packed yet has no blocks to share.
   if (before->file->view == after->file->view && *before->tensor == *after->tensor) return true;
@@ -159,14 +159,14 @@ bool are_comparable(const formats::Tensor& a, const formats::Tensor& b) {
 }
 
 void for_each_chunk_of(const TagTensor* before, const TagTensor& after, size_t owner,
-                       const std::function<void(const TensorChunk&)>& visit) {
+                       const std::function<void(const ComparedChunk&)>& visit) {
   const uint64_t elements = after.tensor->elements();
   for (uint64_t first = 0; first < elements; first += kChunkElements) {
     visit({before, &after, first, std::min(kChunkElements, elements - first), owner});
   }
 }
 
-ValueChange measure_chunk(const TensorChunk& chunk) {
+ValueChange measure_chunk(const ComparedChunk& chunk) {
   const Buffer before = read_chunk_side(chunk.before, chunk);
   const Buffer after = read_chunk_side(chunk.after, chunk);
   const DType type = chunk.after->tensor->dtype;
@@ -190,12 +190,12 @@ ChunkMeter::ChunkMeter(ThreadPool& pool, Progress progress, uint64_t total_bytes
       total_bytes_(total_bytes),
       take_(std::move(take)) {}
 
-void ChunkMeter::add(const TensorChunk& chunk) {
+void ChunkMeter::add(const ComparedChunk& chunk) {
   waiting_.push_back(chunk);
   if (waiting_.size() == kMeterBatch) flush();
 }
 
-void ChunkMeter::skip(const TensorChunk& chunk) {
+void ChunkMeter::skip(const ComparedChunk& chunk) {
   done_bytes_ += bytes_of_chunk(chunk);
   if (progress_) progress_(done_bytes_, total_bytes_);
 }

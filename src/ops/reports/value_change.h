@@ -23,7 +23,7 @@ struct ValueChange {
 };
 
 // Up to kChunkElements elements of one tensor, and the tensor to compare them with. It borrows.
-struct TensorChunk {
+struct ComparedChunk {
   const TagTensor* before = nullptr;  // of the same shape; if null, only NaN and Inf are counted
   const TagTensor* after = nullptr;
   uint64_t first = 0;
@@ -39,22 +39,22 @@ struct TensorChunk {
 bool are_comparable(const formats::Tensor& a, const formats::Tensor& b);
 
 void for_each_chunk_of(const TagTensor* before, const TagTensor& after, size_t owner,
-                       const std::function<void(const TensorChunk&)>& visit);
+                       const std::function<void(const ComparedChunk&)>& visit);
 
-ValueChange measure_chunk(const TensorChunk& chunk);
+ValueChange measure_chunk(const ComparedChunk& chunk);
 
 // Measures chunks on a pool, a batch at a time. Results reach `take` on the caller's thread and in
 // the order of add(), so that sums do not depend on the number of threads. For one thread.
 class ChunkMeter {
  public:
-  using Take = std::function<void(const TensorChunk&, const ValueChange&)>;
+  using Take = std::function<void(const ComparedChunk&, const ValueChange&)>;
 
   // `progress` is told of the bytes of `after` sides, out of `total_bytes`.
   ChunkMeter(ThreadPool& pool, Progress progress, uint64_t total_bytes, Take take);
 
-  void add(const TensorChunk& chunk);
+  void add(const ComparedChunk& chunk);
   // Counts a chunk as done without measuring it.
-  void skip(const TensorChunk& chunk);
+  void skip(const ComparedChunk& chunk);
   // Must follow the last add().
   void flush();
 
@@ -64,7 +64,7 @@ class ChunkMeter {
   const uint64_t total_bytes_;
   const Take take_;
   uint64_t done_bytes_ = 0;
-  std::vector<TensorChunk> waiting_;
+  std::vector<ComparedChunk> waiting_;
 };
 
 }  // namespace ckptfs::ops

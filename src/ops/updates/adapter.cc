@@ -159,8 +159,8 @@ class AdapterPlanner {
     }
   }
 
-  MergeRecipe& recipe_for(const TagTensor& target) {
-    MergeRecipe& recipe = recipes_[target.tensor];
+  AdapterRecipe& recipe_for(const TagTensor& target) {
+    AdapterRecipe& recipe = recipes_[target.tensor];
     recipe.target = target;
     return recipe;
   }
@@ -180,7 +180,7 @@ class AdapterPlanner {
     if (!target) return;
     const std::string module = module_of_parameter(name);
     const std::vector<uint64_t>& shape = target->tensor->shape;
-    MergeRecipe& recipe = recipe_for(*target);
+    AdapterRecipe& recipe = recipe_for(*target);
     if (parts.whole) require_fit(parts.whole->tensor.shape == shape, *parts.whole, *target);
     recipe.start = parts.whole;
     if (parts.lora_bias) {
@@ -193,7 +193,8 @@ class AdapterPlanner {
     if (parts.ia3) plan_ia3(module, *parts.ia3, recipe);
   }
 
-  void plan_lora(const std::string& module, const AdapterParts& parts, MergeRecipe& recipe) const {
+  void plan_lora(const std::string& module, const AdapterParts& parts,
+                 AdapterRecipe& recipe) const {
     const bool is_embedding = parts.embedding_a.has_value();
     recipe.a = is_embedding ? parts.embedding_a : parts.lora_a;
     recipe.b = is_embedding ? parts.embedding_b : parts.lora_b;
@@ -228,7 +229,7 @@ class AdapterPlanner {
     recipe.normalizes = true;
   }
 
-  void plan_ia3(const std::string& module, const UpdateTensor& vector, MergeRecipe& recipe) {
+  void plan_ia3(const std::string& module, const UpdateTensor& vector, AdapterRecipe& recipe) {
     const TagTensor& target = recipe.target;
     const std::vector<uint64_t>& shape = target.tensor->shape;
     require_fit(shape.size() >= 2 && vector.tensor.shape.size() == shape.size(), vector, target);
@@ -291,7 +292,7 @@ class AdapterPlanner {
   PartsByParameter parts_;
   std::vector<std::pair<std::string_view, bool>> orientations_;
   bool has_transposed_layers_ = false;
-  std::map<const formats::Tensor*, MergeRecipe> recipes_;
+  std::map<const formats::Tensor*, AdapterRecipe> recipes_;
 };
 
 }  // namespace

@@ -55,7 +55,7 @@ class FactorBlocks {
 // Works through the target in bands of whole rows.
 class AdapterMerger {
  public:
-  AdapterMerger(const MergeRecipe& recipe, uint64_t most_held)
+  AdapterMerger(const AdapterRecipe& recipe, uint64_t most_held)
       : recipe_(recipe),
         tensor_(*recipe.target.tensor),
         rows_(tensor_.shape[0]),
@@ -134,7 +134,7 @@ class AdapterMerger {
     return band;
   }
 
-  const MergeRecipe& recipe_;
+  const AdapterRecipe& recipe_;
   const formats::Tensor& tensor_;
   uint64_t rows_;
   uint64_t columns_;
@@ -146,7 +146,7 @@ class AdapterMerger {
 
 }  // namespace
 
-Edit merge_edit(MergeRecipe recipe, uint64_t most_held) {
+Edit merge_edit(AdapterRecipe recipe, uint64_t most_held) {
   const TagTensor target = recipe.target;
   const formats::Tensor& tensor = *target.tensor;
   // An 8-bit float weight means nothing without the scale that is stored beside it.

@@ -7,7 +7,7 @@ namespace ckptfs::ops {
 
 // The arithmetic that merges an adapter into one tensor, in the order of these members. Every
 // tensor counts as a matrix whose rows are its first axis. The caller has checked that shapes fit.
-struct MergeRecipe {
+struct AdapterRecipe {
   TagTensor target;
   std::optional<UpdateTensor> start;  // in place of the target's own values
 
@@ -27,6 +27,6 @@ inline constexpr uint64_t kMostHeldFactorValues = uint64_t{1} << 22;
 
 // Computes in double and rounds once. It holds up to `most_held` values of each of `a` and `b`.
 // Throws ENOTSUP for a quantized target.
-Edit merge_edit(MergeRecipe recipe, uint64_t most_held = kMostHeldFactorValues);
+Edit merge_edit(AdapterRecipe recipe, uint64_t most_held = kMostHeldFactorValues);
 
 }  // namespace ckptfs::ops
