@@ -16,6 +16,7 @@ commands = [
   'merge',
   'apply',
   'sparsify',
+  'consolidate',
   'verify',
   'gc',
 ]

@@ -2,6 +2,8 @@ ops_sources = files(
   'checkpoint_names.cc',
   'checkpoints.cc',
   'completeness.cc',
+  'consolidate.cc',
+  'consolidate_output.cc',
   'draft.cc',
   'export.cc',
   'folder_listing.cc',

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cli/diff_report.h"
+#include "cli/joined_option.h"
 #include "cli/report_text.h"
 #include "cli/tensor_options.h"
 #include "ops/updates/patch.h"
@@ -13,11 +14,18 @@ namespace ckptfs::cli {
 namespace {
 
 Exit run_diff(Tree& tree, const Arguments& arguments, Output& output) {
-  const ops::Tag before = ops::open_tag(tree, arguments.value("A"));
-  const ops::Tag after = ops::open_tag(tree, arguments.value("B"));
+  const bool is_joined = arguments.has(kJoinedFlag.name);
+  if (is_joined && arguments.has("--patch")) {
+    output.note("a patch is made from the stored files, so --patch cannot go with --joined");
+    return Exit::usage;
+  }
+  const ops::Tag before = open_named_tag(tree, arguments, "A", output);
+  const ops::Tag after = open_named_tag(tree, arguments, "B", output);
   note_unread_tensors(before, arguments, output);
   note_unread_tensors(after, arguments, output);
-  const ops::DiffOptions options{name_filter_from(arguments), arguments.has("--whole-cosine")};
+  const ops::DiffOptions options{.filter = name_filter_from(arguments),
+                                 .whole_cosine = arguments.has("--whole-cosine"),
+                                 .compares_files = !is_joined};
   const ops::TagDiff diff =
       ops::diff_tags(before, after, options, tree.store().workers, output.progress_as("Comparing"));
   const auto patch = arguments.find("--patch");
@@ -56,6 +64,7 @@ Command diff_command() {
                      {"B", Kind::tree_path, "The later one"},
                      kIncludeOption,
                      kExcludeOption,
+                     kJoinedFlag,
                      {"--whole-cosine", Kind::flag, "Take each cosine over the whole tensor"},
                      {"--patch", Kind::output_anywhere,
                       "Write an exact update from A to B, for `ckptfs apply`", "FILE"},

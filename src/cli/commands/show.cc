@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/text.h"
+#include "cli/joined_option.h"
 #include "cli/quantities.h"
 #include "cli/report_text.h"
 #include "cli/tensor_options.h"
@@ -116,12 +117,14 @@ void print_byte_shares(const ops::TagSummary& summary, Output& output) {
   table.print(output);
 }
 
-void print_tag_summary(const ops::TagSummary& summary, bool is_filtered, Output& output) {
+void print_tag_summary(const ops::TagSummary& summary, bool is_filtered, bool is_joined,
+                       Output& output) {
   TextTable table("<<<>><", {"NAME", "TYPE", "SHAPE", "SIZE", "STORED", "CODING"});
   for (const ops::FileSummary& file : summary.files) {
     if (is_filtered && file.tensors.empty()) continue;
     table.add({file.file->path, file.file->layout->format, "", format_size(file.bytes),
-               stored_size_text(file.stored_bytes), file.stored_bytes ? "" : "not packed"});
+               stored_size_text(file.stored_bytes),
+               file.stored_bytes || is_joined ? "" : "not packed"});
     add_tensor_tree(file, table);
   }
   table.print(output);
@@ -130,7 +133,7 @@ void print_tag_summary(const ops::TagSummary& summary, bool is_filtered, Output&
 }
 
 Exit run_show(Tree& tree, const Arguments& arguments, Output& output) {
-  const ops::Tag tag = ops::open_tag(tree, arguments.value("TAG"));
+  const ops::Tag tag = open_named_tag(tree, arguments, "TAG", output);
   const ops::NameFilter filter = name_filter_from(arguments);
   const ops::TagSummary summary = ops::summarize_tag(tree, tag, filter);
   if (arguments.has("--json")) {
@@ -139,7 +142,7 @@ Exit run_show(Tree& tree, const Arguments& arguments, Output& output) {
     output.line("It holds no files.");
   } else {
     note_unread_tensors(tag, arguments, output);
-    print_tag_summary(summary, !filter.include.empty(), output);
+    print_tag_summary(summary, !filter.include.empty(), arguments.has(kJoinedFlag.name), output);
   }
   return Exit::done;
 }
@@ -158,6 +161,7 @@ Command show_command() {
           .parameters = {{"TAG", Kind::tree_path, "A tag, or one file"},
                          kIncludeOption,
                          kExcludeOption,
+                         kJoinedFlag,
                          kJsonFlag},
           .run_on_tree = run_show};
 }

@@ -189,7 +189,7 @@ TagDiff diff_tags(const Tag& before, const Tag& after, const DiffOptions& option
   TagDiff diff;
   for (const DiffedPair& pair : pairs) diff.tensors.push_back(describe_pair(pair));
   std::ranges::stable_sort(diff.tensors, moved_more);
-  if (options.filter.include.empty() && options.filter.exclude.empty()) {
+  if (options.compares_files && options.filter.include.empty() && options.filter.exclude.empty()) {
     diff.files = diff_files(old, after, diff.tensors, progress);
   }
   return diff;

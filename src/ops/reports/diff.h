@@ -45,6 +45,7 @@ struct DiffOptions {
   // The cosine covers only the chunks that hold a change, so that shared blocks need no decoding.
   // With this it covers all of each changed tensor.
   bool whole_cosine = false;
+  bool compares_files = true;  // byte by byte, for TagDiff::files
 };
 
 // Streams both tags in bounded memory. Throws ENOENT for an include pattern that matches nothing.

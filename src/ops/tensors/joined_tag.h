@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "ops/tensors/tag.h"
 #include "vfs/joined/checkpoint.h"
 
@@ -10,7 +12,9 @@ namespace ckptfs::ops {
 joined::Checkpoint join_tag(Tree& tree, const std::string& path);
 
 // A tag whose files are the views model.safetensors, master.safetensors and optimizer.safetensors,
-// as far as the checkpoint has them. Throws if one of them has a problem.
-Tag open_joined_tag(Tree& tree, const std::string& path);
+// as far as the checkpoint has them. Throws if the model has a problem. The others are then left
+// out, and `warn` is told why.
+Tag open_joined_tag(Tree& tree, const std::string& path,
+                    const std::function<void(const std::string&)>& warn);
 
 }  // namespace ckptfs::ops

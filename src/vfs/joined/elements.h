@@ -15,6 +15,12 @@ struct Stretch {
   uint64_t count = 0;
 };
 
+// The type of a piece's values in a tensor of type `whole`. NumPy's uint16 stands for bf16.
+DType value_type_of(const Piece& piece, DType whole);
+
+// The elements of the piece's stored tensor that lie in the range `elements` of the whole tensor.
+Range stored_range_of(const Tensor& tensor, const Piece& piece, Range elements);
+
 // Visits, in order, the stretches of `piece` that lie in the range `elements` of the whole tensor.
 // Each one's stored elements follow those of the one before.
 void for_each_stretch(const Tensor& tensor, const Piece& piece, Range elements,

@@ -10,9 +10,11 @@ namespace ckptfs::joined {
 // The list is in sources.cc, and the first reader that answers wins.
 using SourceReader = std::optional<Checkpoint> (*)(const Folder& folder);
 
-// The checkpoint in `folder`, or else in the subfolder that its `latest` file names. Throws ENOENT
-// if there is none, and what its reader throws. A set with a hole or an overlap comes back empty,
-// with a problem.
+// The checkpoint in the subfolder that the file `latest` names, or else in `folder`, if there is
+// one. Throws what its reader throws. A set with a hole or an overlap comes back empty, with a
+// problem.
+std::optional<Checkpoint> find_checkpoint(const Folder& folder);
+// The same, but throws ENOENT if there is none.
 Checkpoint join_folder(const Folder& folder);
 
 // The same for one file of any format.

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "vfs/virtual/params_directory.h"
+#include "vfs/virtual/views_directory.h"
 #include "vfs/virtual_node.h"
 
 namespace ckptfs {
@@ -16,6 +17,7 @@ struct HiddenDirectory {
 
 constexpr std::array kHiddenDirectories{
     HiddenDirectory{".params", open_params_directory},
+    HiddenDirectory{".views", open_views_directory},
 };
 
 const HiddenDirectory* find_hidden_directory(std::string_view name) {

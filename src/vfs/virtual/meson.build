@@ -3,4 +3,5 @@ virtual_sources = files(
   'hidden_directories.cc',
   'parameter_file.cc',
   'parameter_names.cc',
-  'params_directory.cc')
+  'params_directory.cc',
+  'views_directory.cc')

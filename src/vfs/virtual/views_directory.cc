@@ -1,0 +1,169 @@
+#include "vfs/virtual/views_directory.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "vfs/joined/safetensors_view.h"
+#include "vfs/joined/sources.h"
+
+namespace ckptfs {
+namespace {
+
+constexpr std::string_view kViewErrorsName = "errors.txt";
+
+// A folder's views at one moment. Immutable.
+struct JoinedViews {
+  struct View {
+    std::shared_ptr<const FileView> bytes;  // null if there is a problem
+    Ino source = 0;
+    std::string problem;
+  };
+
+  joined::Folder folder;
+  uint64_t version = 0;
+  std::map<std::string, View, std::less<>> by_name;
+
+  std::string errors() const {
+    std::string text;
+    for (const auto& [name, view] : by_name) {
+      if (!view.bytes) text += fmt::format("{}: {}\n", name, printable(view.problem));
+    }
+    return text;
+  }
+};
+
+JoinedViews::View make_view(Tree& tree, Ino directory, joined::TensorSet set) {
+  if (!set.problem.empty()) return {.problem = set.problem};
+  // A view is as private as the shards behind it.
+  const auto filled = std::ranges::find_if(
+      set.tensors, [](const joined::Tensor& tensor) { return !tensor.pieces.empty(); });
+  const Ino source = filled != set.tensors.end() ? filled->pieces[0].file->ino : directory;
+  try {
+    return {joined::open_safetensors_view(tree, std::move(set.tensors)), source};
+  } catch (const Error& error) {
+    return {.problem = error.what()};
+  }
+}
+
+JoinedViews make_views(Tree& tree, Ino directory) {
+  JoinedViews views{.folder = joined::Folder(tree, directory)};
+  joined::Checkpoint checkpoint;
+  try {
+    checkpoint = joined::find_checkpoint(views.folder).value_or(joined::Checkpoint());
+  } catch (const Error& error) {
+    for (const joined::Part part : joined::kParts) checkpoint.set(part).problem = error.what();
+  }
+  for (const joined::Part part : joined::kParts) {
+    joined::TensorSet& set = checkpoint.set(part);
+    if (set.tensors.empty() && set.problem.empty()) continue;
+    views.by_name[view_name_of(part)] = make_view(tree, directory, std::move(set));
+  }
+  views.version = views.folder.fingerprint();
+  return views;
+}
+
+// Each path is looked up afresh, so a join is reused for as long as a file made from it is in use.
+// Holding it any longer would keep deleted shards on disk.
+std::shared_ptr<const JoinedViews> current_views(Tree& tree, Ino directory) {
+  static std::mutex mutex;
+  static std::map<std::pair<const Tree*, Ino>, std::weak_ptr<const JoinedViews>> in_use;
+  std::shared_ptr<const JoinedViews> views;
+  {
+    const std::lock_guard lock(mutex);
+    std::erase_if(in_use, [](const auto& entry) { return entry.second.expired(); });
+    views = in_use[{&tree, directory}].lock();
+  }
+  if (views && views->folder.is_unchanged()) return views;
+  views = std::make_shared<const JoinedViews>(make_views(tree, directory));
+  const std::lock_guard lock(mutex);
+  in_use[{&tree, directory}] = views;
+  return views;
+}
+
+class ViewFile final : public VirtualNode {
+ public:
+  ViewFile(std::shared_ptr<const JoinedViews> views, const JoinedViews::View& view)
+      : views_(std::move(views)), view_(view) {}
+
+  bool is_directory() const override { return false; }
+  Ino source() const override { return view_.source; }
+  uint64_t version() const override { return views_->version; }
+  uint64_t size() const override { return view_.bytes->size(); }
+  Slices read(uint64_t offset, uint64_t size) const override {
+    return view_.bytes->read_slices(offset, size, &ahead_);
+  }
+
+ private:
+  const std::shared_ptr<const JoinedViews> views_;
+  const JoinedViews::View& view_;
+  mutable ReadAhead ahead_;
+};
+
+class ViewErrorsFile final : public VirtualNode {
+ public:
+  ViewErrorsFile(Ino directory, std::string text) : directory_(directory), text_(std::move(text)) {}
+
+  bool is_directory() const override { return false; }
+  Ino source() const override { return directory_; }
+  uint64_t version() const override { return hash64(text_); }
+  uint64_t size() const override { return text_.size(); }
+  Slices read(uint64_t offset, uint64_t size) const override {
+    if (offset >= text_.size()) return {};
+    const std::string_view part = std::string_view(text_).substr(offset, size);
+    Buffer bytes(part.size());
+    copy_bytes(bytes_of(part), bytes.data());
+    return {slice_of(std::move(bytes))};
+  }
+
+ private:
+  const Ino directory_;
+  const std::string text_;
+};
+
+class ViewsFolder final : public VirtualNode {
+ public:
+  ViewsFolder(Tree& tree, Ino directory) : tree_(tree), directory_(directory) {}
+
+  bool is_directory() const override { return true; }
+  Ino source() const override { return directory_; }
+  uint64_t version() const override { return directory_; }
+
+  std::vector<Child> list() const override {
+    const auto views = current_views(tree_, directory_);
+    std::vector<Child> children;
+    if (!views->errors().empty()) children.push_back({std::string(kViewErrorsName)});
+    for (const auto& [name, view] : views->by_name) {
+      if (view.bytes) children.push_back({name});
+    }
+    return children;
+  }
+
+  std::shared_ptr<const VirtualNode> child(std::string_view name) const override {
+    if (name != kViewErrorsName && !name.ends_with(".safetensors")) return nullptr;
+    const auto views = current_views(tree_, directory_);
+    if (name == kViewErrorsName) {
+      std::string text = views->errors();
+      return text.empty() ? nullptr : std::make_shared<ViewErrorsFile>(directory_, std::move(text));
+    }
+    const auto found = views->by_name.find(name);
+    if (found == views->by_name.end()) return nullptr;
+    if (!found->second.bytes) fail(EIO, "{} cannot be made: {}", name, found->second.problem);
+    return std::make_shared<ViewFile>(views, found->second);
+  }
+
+ private:
+  Tree& tree_;
+  const Ino directory_;
+};
+
+}  // namespace
+
+std::shared_ptr<const VirtualNode> open_views_directory(Tree& tree, Ino directory) {
+  return std::make_shared<ViewsFolder>(tree, directory);
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,248 @@
+"""TAG/.views, consolidate and --joined, judged by the frameworks' own loaders."""
+
+import errno
+import itertools
+import json
+import os
+import pickle
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import load_file, save_file
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+from torch.distributed.checkpoint.metadata import (
+    ChunkStorageMetadata,
+    MetadataIndex,
+    TensorProperties,
+)
+from torch.distributed.checkpoint.planner import SavePlan, TensorWriteData, WriteItem, WriteItemType
+from transformers import AutoModelForCausalLM, GPT2Config
+
+from mounting import BINARY
+from refusals import refusal
+from tensors import assert_same_bits
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+
+
+def view(tag, name="model"):
+    return {key: value.clone() for key, value in load_file(tag / f".views/{name}.safetensors").items()}
+
+
+def below(tensors, prefix):
+    return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
+
+
+def assert_refused(tag, words):
+    with pytest.raises(OSError, match=os.strerror(errno.EIO)):
+        (tag / ".views/model.safetensors").stat()
+    assert "model.safetensors" not in os.listdir(tag / ".views")
+    assert words in (tag / ".views/errors.txt").read_text()
+    assert words in refusal("consolidate", tag, tag / "out.safetensors")
+    assert words in refusal("show", tag, "--joined")
+    assert not (tag / "out.safetensors").exists()
+
+
+class GridPlanner(dcp.DefaultSavePlanner):
+    """Cuts each tensor unevenly along every axis, as a mesh of ranks would."""
+
+    def create_local_plan(self):
+        items = []
+        for name, tensor in self.state_dict.items():
+            cuts = [[(0, size // 3), (size // 3, size - size // 3)] for size in tensor.shape]
+            for box in itertools.product(*cuts):
+                offsets, sizes = (torch.Size(side[i] for side in box) for i in (0, 1))
+                if 0 not in sizes:
+                    chunk = ChunkStorageMetadata(offsets, sizes)
+                    data = TensorWriteData(chunk, TensorProperties(tensor.dtype), tensor.shape)
+                    index = MetadataIndex(name, offsets)
+                    items.append(WriteItem(index, WriteItemType.SHARD, tensor_data=data))
+        return SavePlan(items, planner_data=self.mappings)
+
+    def resolve_data(self, write_item):
+        chunk = write_item.tensor_data.chunk
+        box = tuple(slice(at, at + size) for at, size in zip(chunk.offsets, chunk.sizes, strict=True))
+        return self.state_dict[write_item.index.fqn][box].clone()
+
+
+def tiny_gpt2():
+    sizes = {"vocab_size": 211, "n_positions": 16, "n_embd": 32, "n_layer": 2, "n_head": 2}
+    return AutoModelForCausalLM.from_config(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
+
+
+def test_fsdp_shards_join_and_compare_across_world_sizes(mount):
+    tag = shutil.copytree(FIXTURES / "dcp/step-3", mount.path / "two-ranks")
+    whole = load_file(FIXTURES / "dcp/reference/step-3.safetensors")
+    assert ".views" not in os.listdir(tag)
+    assert sorted(os.listdir(tag / ".views")) == ["model.safetensors", "optimizer.safetensors"]
+    model, state = below(whole, "model."), below(whole, "optimizer.state.")
+    assert_same_bits(view(tag), model | {"columns": whole["columns"]})
+    assert_same_bits(view(tag, "optimizer"), state)
+    assert "no master weights" in refusal("consolidate", tag, tag / "out", "--view", "master")
+
+    model["up.bias"][3] += 1
+    other = mount.path / "one-rank"
+    saved = {"model": model, "optimizer": {"state": state}, "columns": whole["columns"]}
+    dcp.save(saved, checkpoint_id=other)
+    diff = json.loads(mount.run("diff", tag, other, "--joined", "--json"))
+    changes = [one for one in diff["tensors"] if one["status"] != "unchanged"]
+    assert [(one["name"], one["changed"]) for one in changes] == [("up.bias", 1)]
+    files = json.loads(mount.run("show", tag, "--joined", "--json"))["files"]
+    assert {one["name"]: one["shape"] for one in files[0]["tensors"]}["columns"] == [23, 25]
+
+    (mount.path / "latest").write_text("one-rank\n")
+    assert_same_bits(view(mount.path), view(other))
+    (mount.path / "latest").write_text("gone")
+    assert_refused(mount.path, "gone")
+
+
+def test_a_grid_of_shards_equals_dcp_to_torch_save(mount, plain):
+    state = {
+        "large": torch.randn(1100, 701),
+        "cube": torch.randn(5, 7, 4).half(),
+        "complex": torch.randn(4, 5, dtype=torch.complex64),
+        "flags": torch.rand(7) > 0.5,
+        "scalar": torch.tensor(7),
+    }
+    tag = mount.path / "grid"
+    dcp.save(state, checkpoint_id=tag, planner=GridPlanner())
+    dcp_to_torch_save(tag, plain / "whole.pt")
+    mount.remount()
+    assert_same_bits(view(tag), torch.load(plain / "whole.pt"))
+
+    mount.run("consolidate", tag, plain / "same.safetensors")
+    written = (plain / "same.safetensors").read_bytes()
+    with (tag / ".views/model.safetensors").open("rb", buffering=0) as file:
+        for offset in (0, 7, 100_001, len(written) - 3):
+            assert os.pread(file.fileno(), 5001, offset) == written[offset : offset + 5001]
+    for name, dtype in {"bf16": torch.bfloat16, "fp16": torch.half, "f32": torch.float}.items():
+        mount.run("consolidate", tag, plain / f"{name}.safetensors", "--dtype", name)
+        cast = {key: state[key].to(dtype) for key in ("large", "cube")}
+        assert_same_bits(load_file(plain / f"{name}.safetensors"), state | cast)
+
+
+def test_broken_shards_are_named_and_the_view_returns_with_them(mount):
+    tag = mount.path / "tag"
+    state = {"w": torch.randn(6, 6)}
+    dcp.save(state, checkpoint_id=tag, planner=GridPlanner())
+    originals = {path: path.read_bytes() for path in tag.iterdir()}
+
+    def edit_chunks(edit):
+        metadata = pickle.loads(originals[tag / ".metadata"])
+        edit(metadata.state_dict_metadata["w"].chunks, metadata.storage_data)
+        (tag / ".metadata").write_bytes(pickle.dumps(metadata))
+
+    def move_onto_neighbour(chunks, places):
+        place = places.pop(MetadataIndex("w", chunks[-1].offsets))
+        chunks[-1].offsets = torch.Size([1, 2])
+        places[MetadataIndex("w", chunks[-1].offsets)] = place
+
+    shard = tag / "__0_0.distcp"
+    for damage, words in [
+        (shard.unlink, "__0_0.distcp is missing"),
+        ((tag / ".metadata").unlink, "metadata for __0_0.distcp is missing"),
+        (lambda: os.truncate(shard, 2000), "__0_0.distcp is cut short"),
+        (lambda: torch.save(torch.ones(2), shard), "different saves"),
+        (lambda: edit_chunks(lambda chunks, _: chunks.pop()), "20 of its 36 elements"),
+        (lambda: edit_chunks(move_onto_neighbour), "overlap"),
+    ]:
+        damage()
+        assert_refused(tag, words)
+        for path, content in originals.items():
+            path.write_bytes(content)
+        assert_same_bits(view(tag), state)
+
+
+def test_paddle_shards_equal_what_paddle_loads(mount):
+    whole = load_file(FIXTURES / "paddle/reference/step-3.safetensors")
+    whole = {k: v.view(torch.bfloat16) if v.dtype == torch.uint16 else v for k, v in whole.items()}
+    state = {k: v for k, v in below(whole, "optimizer.").items() if "master_weights" not in k}
+    for layout in ("sharded", "single"):
+        tag = shutil.copytree(FIXTURES / f"paddle/{layout}/step-3", mount.path / layout)
+        assert_same_bits(view(tag), below(whole, "model."))
+        assert_same_bits(view(tag, "master"), below(whole, "optimizer.master_weights."))
+        assert_same_bits(view(tag, "optimizer"), state)
+    shutil.copy(FIXTURES / "paddle/reference/protocol-2.pdparams", tag / "model.pdparams")
+    assert_refused(tag, "protocol 4")
+
+
+@pytest.mark.parametrize("out", ["plain", "mount"])
+def test_hugging_face_shards_consolidate_into_a_loadable_folder(mount, plain, out):
+    model, tag = tiny_gpt2(), mount.path / "tag"
+    model.save_pretrained(tag, max_shard_size="40KB")
+    shards = sorted(tag.glob("model-*"))
+    assert len(shards) > 2
+    assert_same_bits(view(tag), {k: v for shard in shards for k, v in load_file(shard).items()})
+
+    parent = plain if out == "plain" else mount.path
+    options = ["--dtype", "bf16", "--max-shard-size", "30K", "--json"]
+    report = json.loads(mount.run("consolidate", tag, parent / "release", *options))
+    assert sorted(report["files"]) == sorted(map(str, (parent / "release").iterdir()))
+    assert report["files"][-1].endswith("model.safetensors.index.json")
+    loaded = AutoModelForCausalLM.from_pretrained(parent / "release")
+    assert_same_bits(loaded.state_dict(), model.bfloat16().state_dict())
+    assert "already exists" in refusal("consolidate", tag, parent / "release")
+
+    # A clash that is met halfway must leave nothing behind.
+    (parent / "clash").mkdir()
+    taken = parent / "clash" / Path(report["files"][-2]).name
+    taken.touch()
+    assert "already exists" in refusal("consolidate", tag, parent / "clash", *options)
+    assert list((parent / "clash").iterdir()) == [taken]
+
+    shards[1].unlink()
+    assert_refused(tag, f"{shards[1].name} is missing")
+    (tag / "model.safetensors.index.json").unlink()
+    assert_refused(tag, f"{shards[1].name} is missing")
+
+
+def test_bin_shards_and_the_optimizer_beside_them(mount):
+    tag = mount.path / "tag"
+    tag.mkdir()
+    model = torch.nn.Linear(5, 3)
+    model(torch.randn(5)).sum().backward()
+    weights = {"weight": model.weight.detach().t(), "bias": model.bias.detach()}
+    files = {name: f"pytorch_model-0000{i}-of-00002.bin" for i, name in enumerate(weights, 1)}
+    for name, file in files.items():
+        torch.save({name: weights[name]}, tag / file)
+    (tag / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
+    torch.save({"cpu": torch.get_rng_state()}, tag / "rng_state.pth")
+    assert_same_bits(view(tag), weights)
+
+    for parameters, name in [(model.named_parameters(), "bias"), (model.parameters(), "1")]:
+        optimizer = torch.optim.Adam(parameters)
+        optimizer.step()
+        torch.save(optimizer.state_dict(), tag / "optimizer.pt")
+        assert_same_bits(below(view(tag, "optimizer"), f"{name}."), optimizer.state[model.bias])
+
+    torch.save(weights, tag / files["bias"])
+    assert_refused(tag, "two tensors are named")
+    torch.save({"other": torch.ones(1)}, tag / files["bias"])
+    assert_refused(tag, "lacks")
+
+
+def test_single_files(mount, plain):
+    weights = {"model.w": torch.randn(3, 4), "step": torch.ones(2), "empty": torch.ones(0, 3)}
+    saved = {
+        "state_dict": weights,
+        "optimizer_states": [{"state": {0: {"exp_avg": torch.ones(3, 4)}}}],
+        "callbacks": {"best": torch.tensor(1.0)},
+    }
+    torch.save(saved, mount.path / "last.ckpt")
+    assert_same_bits(view(mount.path), weights)
+    assert view(mount.path, "optimizer").keys() == {"0.exp_avg"}
+
+    save_file(weights, mount.path / "flat.safetensors")
+    assert_refused(mount.path, "name one of the files")
+    for name in ("last.ckpt", "flat.safetensors"):
+        mount.run("consolidate", mount.path / name, plain / name.replace(".", "-"))
+        assert_same_bits(load_file(plain / name.replace(".", "-") / "model.safetensors"), weights)
+
+    for wrong in (["--dtype", "int8"], ["--view", "ema"], ["--max-shard-size", "0"]):
+        command = [BINARY, "consolidate", mount.path / "last.ckpt", plain / "out", *wrong]
+        assert subprocess.run(command, capture_output=True, timeout=60, check=False).returncode == 2
