@@ -3,6 +3,7 @@
 import errno
 import itertools
 import json
+import math
 import os
 import pickle
 import shutil
@@ -31,7 +32,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 
 
 def view(tag, name="model"):
-    return {key: value.clone() for key, value in load_file(tag / f".views/{name}.safetensors").items()}
+    return {
+        key: value.clone() for key, value in load_file(tag / f".views/{name}.safetensors").items()
+    }
 
 
 def below(tensors, prefix):
@@ -66,7 +69,9 @@ class GridPlanner(dcp.DefaultSavePlanner):
 
     def resolve_data(self, write_item):
         chunk = write_item.tensor_data.chunk
-        box = tuple(slice(at, at + size) for at, size in zip(chunk.offsets, chunk.sizes, strict=True))
+        box = tuple(
+            slice(at, at + size) for at, size in zip(chunk.offsets, chunk.sizes, strict=True)
+        )
         return self.state_dict[write_item.index.fqn][box].clone()
 
 
@@ -169,6 +174,16 @@ def test_paddle_shards_equal_what_paddle_loads(mount):
         assert_same_bits(view(tag, "optimizer"), state)
     shutil.copy(FIXTURES / "paddle/reference/protocol-2.pdparams", tag / "model.pdparams")
     assert_refused(tag, "protocol 4")
+
+
+def test_paddle_older_metadata_flattened_ranges_and_replicas(mount):
+    shapes = {"rows": (6, 4), "columns": (3, 10), "copied": (5,)}
+    whole = {key: torch.arange(math.prod(size)).float().view(size) for key, size in shapes.items()}
+    for layout in ("older", "flattened", "replicas", "safetensors"):
+        tag = shutil.copytree(FIXTURES / "paddle-layouts" / layout, mount.path / layout)
+        assert_same_bits(view(tag), whole)
+    shutil.copy(mount.path / "flattened/1_0.distcp", mount.path / "older")
+    assert_refused(mount.path / "older", "different saves")
 
 
 @pytest.mark.parametrize("out", ["plain", "mount"])
