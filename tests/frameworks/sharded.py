@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from safetensors.torch import load, load_file
+
 from evidence import assert_deltas, assert_tag_follows, tensors_found
+from tensors import assert_same_bits
 
 
 def run_trainer(name, action, *arguments):
@@ -26,6 +29,26 @@ def check_deepspeed(mount, run):
     assert "module.shift" in tensors_found(next(tag.glob("*model_states.pt")))
     assert_tag_follows(mount, f"{run}/global_step3", f"{run}/global_step2", "*optim_states.pt")
     assert_deltas(mount, at_least=0.15)
+
+
+def deepspeed_model(reference, run):
+    """What zero_to_fp32.py writes, except that the integer buffer keeps its type."""
+    model = load_file(reference / f"{run}-model.safetensors")
+    return {name: v.long() if name == "calls" else v.float() for name, v in model.items()}
+
+
+def check_deepspeed_views(tag, reference):
+    model, master, optimizer = (
+        load((tag / f".views/{part}.safetensors").read_bytes())
+        for part in ("model", "master", "optimizer")
+    )
+    run = tag.parent.name
+    expected = deepspeed_model(reference, run)
+    assert model.keys() == expected.keys() | {"frozen.weight", "frozen.bias"}
+    assert_same_bits({name: model[name] for name in expected}, expected)
+    assert [optimizer.pop(f"{name}.step").item() for name in master] == [3] * len(master)
+    state = optimizer | {f"{name}.master": weight for name, weight in master.items()}
+    assert_same_bits(state, load_file(reference / f"{run}-optimizer.safetensors"))
 
 
 def check_paddle(mount, run):

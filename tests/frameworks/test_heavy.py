@@ -12,7 +12,7 @@ from evidence import (
     pack_and_compare,
     tensors_found,
 )
-from sharded import check_deepspeed, check_paddle, run_trainer
+from sharded import check_deepspeed, check_deepspeed_views, check_paddle, run_trainer
 
 
 @pytest.mark.parametrize("stage", ["1", "2", "3"])
@@ -21,6 +21,16 @@ def test_deepspeed_saves_and_resumes(mount, plain, stage):
     pack_and_compare(mount, plain)
     check_deepspeed(mount, f"zero{stage}")
     run_trainer("deepspeed", "load", plain, mount.path, "--stages", stage)
+
+
+@pytest.mark.parametrize("ranks", ["1", "2", "3"])
+def test_deepspeed_views_equal_zero_to_fp32(mount, plain, ranks):
+    stages = ["1", "1-bf16-optimizer", "2", "2-aligned", "3", "3-subgroups"]
+    options = ["--ranks", ranks, "--reference", plain, "--stages", *stages]
+    run_trainer("deepspeed", "save", mount.path, *options)
+    mount.sync()
+    for stage in stages:
+        check_deepspeed_views(mount.path / f"zero{stage}/global_step3", plain)
 
 
 @pytest.mark.parametrize("layout", ["single", "sharded"])

@@ -1,6 +1,9 @@
 joined_sources = files(
   'checkpoint.cc',
   'coverage.cc',
+  'deepspeed.cc',
+  'deepspeed_partitions.cc',
+  'deepspeed_ranks.cc',
   'distributed.cc',
   'elements.cc',
   'file_tensors.cc',

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "formats/findings.h"
 #include "vfs/joined/coverage.h"
+#include "vfs/joined/deepspeed.h"
 #include "vfs/joined/distributed.h"
 #include "vfs/joined/whole_files.h"
 
@@ -13,6 +14,7 @@ namespace ckptfs::joined {
 namespace {
 
 constexpr std::array kSourceReaders{
+    SourceReader{read_deepspeed},
     SourceReader{read_distributed},
     SourceReader{read_whole_files},
 };

@@ -13,16 +13,32 @@ from safetensors.torch import save, save_file
 import launch
 from torch_model import Model, join_group
 
+# A stage may carry a suffix, as in 2-aligned, which adds these settings.
+ZERO_VARIANTS = {
+    "aligned": {"parameter_alignment": True, "round_robin_gradients": True},
+    "elastic": {"elastic_checkpoint": True},
+    "subgroups": {"sub_group_size": 8},
+}
+OTHER_VARIANTS = {
+    "bf16-optimizer": {
+        "data_types": {"grad_accum_dtype": "fp32"},
+        "checkpoint": {"checkpoint_serialization": False},  # torch's legacy format
+    },
+    "fp32": {"bf16": {"enabled": False}},
+}
+
 
 def new_engine(options, stage, seed):
     torch.manual_seed(seed)
     model = Model(options.scale)
+    number, _, variant = stage.partition("-")
     config = {
         "train_micro_batch_size_per_gpu": 1,
         "bf16": {"enabled": True},
         "optimizer": {"type": "AdamW", "params": {"lr": 1e-4, "torch_adam": True}},
-        "zero_optimization": {"stage": stage, "reduce_bucket_size": 10**6},
-    }
+        "zero_optimization": {"stage": int(number), "reduce_bucket_size": 10**6},
+    } | OTHER_VARIANTS.get(variant, {})
+    config["zero_optimization"] |= ZERO_VARIANTS.get(variant, {})
     groups = model.parameter_groups()
     return deepspeed.initialize(model=model, model_parameters=groups, config=config)[0]
 
@@ -46,11 +62,18 @@ def whole_state(engine):
 
 
 def write_reference(options, stage, engine):
-    state = whole_state(engine)
-    if engine.global_rank == 0:
+    state = whole_state(engine) if stage != "0" else {}
+    if engine.global_rank != 0:
+        return
+    if stage in ("0", "1-bf16-optimizer"):  # zero_to_fp32 refuses both
+        model = engine.module.state_dict()
+        for name, weight in engine.module.named_parameters(remove_duplicate=False):
+            model[name] = state.get(f"{engine.param_names[weight]}.master", weight.data)
+    else:
         model = get_fp32_state_dict_from_zero_checkpoint(options.folders[0] / f"zero{stage}")
-        model = {name: weight.clone() for name, weight in model.items()}
-        save_file(model, options.reference / f"zero{stage}-model.safetensors")
+    model = {name: weight.clone() for name, weight in model.items()}
+    save_file(model, options.reference / f"zero{stage}-model.safetensors")
+    if state:
         save_file(state, options.reference / f"zero{stage}-optimizer.safetensors")
 
 
@@ -78,7 +101,7 @@ def resume(options, stage):
 
 def main():
     parser = launch.parser(__doc__)
-    parser.add_argument("--stages", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--stages", nargs="+", default=["1", "2", "3"])
     parser.add_argument("--steps", type=int, nargs="+", default=[2, 3], help="when to save")
     options = parser.parse_args()
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would be compiled first

@@ -1,0 +1,192 @@
+#include "vfs/joined/deepspeed.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/findings.h"
+#include "vfs/joined/deepspeed_partitions.h"
+
+namespace ckptfs::joined {
+namespace deepspeed {
+namespace {
+
+// Puts the module's state dict together again. The saved one has the names and their order, but
+// its trained parameters are rounded copies, or in stage 3 empty.
+class ModuleAssembler {
+ public:
+  explicit ModuleAssembler(const Ranks& ranks)
+      : ranks_(ranks), module_(ranks.model_files.front(), "module.") {
+    const formats::pickle::Value& saved = ranks.model.root();
+    for (const auto* name : saved.find("buffer_names").items()) buffers_.insert(name->text());
+    const auto shared = saved.find("shared_params").entries();
+    for (size_t i = 0; i < shared.size(); i += 2)
+      owners_[shared[i]->text()] = shared[i + 1]->text();
+  }
+
+  // `parameters` are the ones that ZeRO saved apart from the module.
+  std::vector<Tensor> assemble(std::vector<Tensor> parameters) && {
+    require_readable_module();
+    std::unordered_map<std::string, Tensor*> waiting;
+    for (Tensor& parameter : parameters) waiting.emplace(parameter.name, &parameter);
+    for (const std::string_view name : module_.names()) {
+      const formats::Tensor& stored = module_.at(name);
+      if (const auto found = waiting.extract(std::string(name))) {
+        add_parameter(std::move(*found.mapped()), stored);
+      } else if (const Tensor* owner = owner_of(name, stored)) {
+        add_alias(name, *owner);
+      } else {
+        add_stored(name, stored);
+      }
+    }
+    // A module's own state_dict() may leave parameters out, or rename them.
+    for (Tensor& parameter : parameters) {
+      if (waiting.erase(parameter.name) != 0) add(std::move(parameter));
+    }
+    for (const auto& [alias, owner] : owners_) {
+      const auto position = positions_.find(std::string(owner));
+      if (position != positions_.end() && !positions_.contains(std::string(alias)))
+        add_alias(alias, tensors_[position->second]);
+    }
+    add_buffer_replicas();
+    return std::move(tensors_);
+  }
+
+ private:
+  // An entry that is an object without a known tensor in it would leave a hole.
+  void require_readable_module() const {
+    const auto entries = ranks_.model.root().find("module").entries();
+    for (size_t i = 0; i < entries.size(); i += 2) {
+      if (entries[i + 1]->name().starts_with("torch._")) module_.at(entries[i]->text());
+    }
+  }
+
+  void add(Tensor tensor) {
+    positions_.emplace(tensor.name, tensors_.size());
+    tensors_.push_back(std::move(tensor));
+  }
+
+  void note_place(const formats::Tensor& stored) {
+    if (stored.elements() != 0) places_.try_emplace(stored.offset, &stored, tensors_.size());
+  }
+
+  void add_parameter(Tensor parameter, const formats::Tensor& stored) {
+    const bool is_piece = std::ranges::any_of(parameter.pieces, [&](const Piece& piece) {
+      return piece.file == module_.file() && piece.stored->offset == stored.offset;
+    });
+    if (!is_piece && stored.shape == parameter.shape && stored.elements() != 0)
+      parameter.replicas.push_back(whole_piece(module_.file(), stored));
+    note_place(stored);
+    add(std::move(parameter));
+  }
+
+  // Without ZeRO, and in older versions, only a common storage shows that two names are tied.
+  const Tensor* owner_of(std::string_view name, const formats::Tensor& stored) const {
+    if (const auto owner = owners_.find(name); owner != owners_.end()) {
+      const auto position = positions_.find(std::string(owner->second));
+      if (position != positions_.end()) return &tensors_[position->second];
+    }
+    const auto place = places_.find(stored.offset);
+    if (place == places_.end()) return nullptr;
+    const auto& [first, position] = place->second;
+    const bool is_same = first->shape == stored.shape && first->strides == stored.strides &&
+                         first->dtype == stored.dtype;
+    return is_same ? &tensors_[position] : nullptr;
+  }
+
+  void add_alias(std::string_view name, Tensor tensor) {
+    if (tensor.alias_of.empty()) tensor.alias_of = tensor.name;
+    tensor.name = name;
+    add(std::move(tensor));
+  }
+
+  // A buffer, extra state, or a parameter that was not partitioned.
+  void add_stored(std::string_view name, const formats::Tensor& stored) {
+    if (ranks_.stage == 3 && stored.elements() == 0 && !buffers_.contains(name) &&
+        !name.ends_with("_extra_state")) {
+      // exclude_frozen_parameters removes a parameter, and may leave its other names behind.
+      if (const auto owner = owners_.find(name);
+          owner != owners_.end() && module_.find(owner->second) == nullptr) {
+        return;
+      }
+      fail(EINVAL,
+           "no rank holds the values of {}; older versions of DeepSpeed leave frozen and shared "
+           "parameters out of ZeRO-3 checkpoints",
+           formats::quoted_name(name));
+    }
+    Tensor tensor = whole_tensor(module_.file(), stored);
+    tensor.name = name;
+    note_place(stored);
+    add(std::move(tensor));
+  }
+
+  void add_buffer_replicas() {
+    for (size_t rank = 1; rank < ranks_.model_files.size() && !buffers_.empty(); ++rank) {
+      const StoredTensors other(ranks_.model_files[rank], "module.");
+      for (Tensor& tensor : tensors_) {
+        const formats::Tensor* copy = other.find(tensor.name);
+        if (buffers_.contains(tensor.name) && copy != nullptr && copy->shape == tensor.shape)
+          tensor.replicas.push_back(whole_piece(other.file(), *copy));
+      }
+    }
+  }
+
+  const Ranks& ranks_;
+  StoredTensors module_;
+  std::unordered_set<std::string_view> buffers_;
+  std::map<std::string_view, std::string_view> owners_;  // by alias
+  std::vector<Tensor> tensors_;
+  std::unordered_map<std::string, size_t> positions_;  // in tensors_
+  // By offset in the file: the module's first tensor there, and its position.
+  std::unordered_map<uint64_t, std::pair<const formats::Tensor*, size_t>> places_;
+};
+
+Checkpoint join_unpartitioned(const Ranks& ranks) {
+  Checkpoint checkpoint{.source = "DeepSpeed without ZeRO"};
+  checkpoint.model.tensors = ModuleAssembler(ranks).assemble({});
+  const formats::pickle::Value& optimizer = ranks.model.root().find("optimizer");
+  const std::string problem =
+      "without ZeRO, DeepSpeed does not record which parameters the optimizer's tensors belong to";
+  if (!optimizer.is_none()) checkpoint.optimizer.problem = problem;
+  if (!optimizer.find("fp32_groups_flat").is_none() || !optimizer.find("fp32_groups").is_none())
+    checkpoint.master.problem = problem;
+  return checkpoint;
+}
+
+TensorSet fp32_model(const Ranks& ranks, const std::vector<Tensor>& master) {
+  try {
+    std::vector<Tensor> parameters = join_frozen(ranks);
+    parameters.insert(parameters.end(), master.begin(), master.end());
+    TensorSet model{.tensors = ModuleAssembler(ranks).assemble(std::move(parameters))};
+    for (Tensor& tensor : model.tensors) {
+      if (is_float(tensor.dtype)) tensor.dtype = DType::f32;
+    }
+    return model;
+  } catch (const Error& error) {
+    return {.problem = error.what()};
+  }
+}
+
+Checkpoint join_tag(const Folder& tag) {
+  const Ranks ranks = open_ranks(tag);
+  if (ranks.optimizers.empty()) return join_unpartitioned(ranks);
+  Trained trained = cut_partitions(ranks);
+  const std::string kind =
+      ranks.stage == 0 ? "BF16_Optimizer" : fmt::format("ZeRO-{}", ranks.stage);
+  const size_t count = ranks.optimizers.size();
+  return {.source = fmt::format("DeepSpeed {}, {} rank{}", kind, count, count == 1 ? "" : "s"),
+          .model = fp32_model(ranks, trained.master),
+          .master = {.tensors = std::move(trained.master)},
+          .optimizer = std::move(trained.optimizer)};
+}
+
+}  // namespace
+}  // namespace deepspeed
+
+std::optional<Checkpoint> read_deepspeed(const Folder& folder) {
+  if (!deepspeed::has_rank_files(folder)) return std::nullopt;
+  return deepspeed::join_tag(folder);
+}
+
+}  // namespace ckptfs::joined
