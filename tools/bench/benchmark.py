@@ -16,6 +16,7 @@ import series
 import sizes
 import speed
 import speed_codec
+import speed_consolidate
 import speed_growth
 from measuring import MB, WrongBytesError, isolated, machine_is_busy, need_modules
 from mounting import BINARY, why_no_fuse
@@ -41,6 +42,7 @@ SPEED_PARTS = {
     "scale": SpeedPart("ten times the file size", speed_growth.measure_scale),
     "memory": SpeedPart("the daemon's memory with a huge file", speed_growth.measure_memory),
     "tags": SpeedPart("a store with 10,000 tags", speed_growth.measure_tags),
+    "consolidate": SpeedPart("ZeRO-3 beside zero_to_fp32", speed_consolidate.measure_consolidate),
 }
 PARTS = {
     "sizes": "every series through every peer",
@@ -66,7 +68,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tools/benchmark",
         description=__doc__,
-        epilog="parts:\n" + "\n".join(f"  {name:9}{text}" for name, text in PARTS.items()),
+        epilog="parts:\n" + "\n".join(f"  {name:13}{text}" for name, text in PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add, default = parser.add_argument, " ".join(DEFAULT_PARTS)
