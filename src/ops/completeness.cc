@@ -8,7 +8,8 @@
 #include "base/text.h"
 #include "ops/checkpoint_names.h"
 #include "ops/framework_rules.h"
-#include "store/contents/content.h"
+#include "store/health/suspects.h"
+#include "store/store.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -53,6 +54,7 @@ std::string why_file_is_incomplete(Tree& tree, std::string_view name, const Inod
   const auto view = tree.view(file.ino);
   if (const auto* content = dynamic_cast<const Content*>(view.get())) {
     if (const Flaw flaw = content->flaw(); flaw != Flaw::none) return words_for(flaw);
+    if (has_known_damage(tree.store(), *content)) return "is damaged; see `ckptfs verify`";
   }
   if (view->size() == 0) {
     // A rank with nothing to save leaves an empty .distcp file. The metadata tells which may.

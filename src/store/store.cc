@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "store/blocks/block_writer.h"
+#include "store/health/suspects.h"
 #include "store/usage.h"
 
 namespace ckptfs {
@@ -10,6 +11,10 @@ namespace ckptfs {
 Store::Store(const std::string& path, const StoreOptions& requested) : Core(path, requested) {
   if (!options.read_only) recover();
   upkeep_ = std::make_unique<Upkeep>(*this);
+}
+
+Store::~Store() {
+  keep_suspects_of_reads(*this);
 }
 
 void Store::recover() {

@@ -9,6 +9,7 @@ namespace ckptfs {
 class Store : public Core {
  public:
   Store(const std::string& path, const StoreOptions& requested);
+  ~Store();
 
   Upkeep& upkeep() { return *upkeep_; }
   Status status();

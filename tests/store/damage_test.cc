@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "store/health/rebuild.h"
+#include "store/health/suspects.h"
 #include "store/health/verify.h"
 #include "support/test_store.h"
 
@@ -62,6 +63,27 @@ class Damage : public testing::Test {
                                  random_weights("frozen", DType::bf16, {300}, 2)};
   std::vector<Bytes> saved;
 };
+
+TEST_F(Damage, IsRememberedUntilItIsMended) {
+  const auto is_known = [&](int step) {
+    const ContentId id = store->attributes(store.ino(path_of(step))).content;
+    return has_known_damage(store->store(), *store->store().contents.open(id));
+  };
+  damage_tensor(1, 0);
+  store.reopen();
+  EXPECT_FALSE(is_known(1));
+  EXPECT_THROW(store.read(path_of(1)), Error);
+  EXPECT_TRUE(is_known(1));
+  store.reopen();
+  EXPECT_TRUE(is_known(1));
+  EXPECT_FALSE(is_known(2));
+  verify();
+  store.reopen();
+  EXPECT_TRUE(is_known(2));
+  EXPECT_FALSE(is_known(0));
+  damage_tensor(1, 0);  // flips the bit back
+  EXPECT_FALSE(is_known(1));
+}
 
 TEST_F(Damage, NoFlippedByteOfAPackGoesUnnoticedOrIsServed) {
   for (const std::string& name : disk.list(file("packs"))) {

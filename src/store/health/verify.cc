@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "store/health/suspects.h"
 #include "store/names/history.h"
 #include "store/names/names.h"
 
@@ -22,14 +23,7 @@ std::optional<std::string> damage_met_by(const std::function<void()>& read) {
 }
 
 bool has_lost_bytes(const formats::Tensor& tensor, const RangeSet& lost) {
-  uint64_t elements = tensor.elements();
-  if (elements > 0 && !tensor.strides.empty()) {
-    elements = 1;
-    for (size_t i = 0; i < tensor.shape.size(); ++i) {
-      elements += (tensor.shape[i] - 1) * tensor.strides[i];
-    }
-  }
-  return !lost.inside({tensor.offset, tensor.offset + elements * size_of(tensor.dtype)}).empty();
+  return !lost.inside({tensor.offset, tensor.offset + tensor.span()}).empty();
 }
 
 class Verifier {
@@ -48,6 +42,7 @@ class Verifier {
     total_ = store_.index.read()->number("SELECT sum(size) FROM blocks");
     const auto packs = store_.index.read()->numbers("SELECT id FROM packs WHERE size > 0");
     for (const PackId pack : packs) check_pack(pack, repair);
+    keep_suspects(store_, bad_blocks_);
     const auto contents = store_.index.read()->numbers("SELECT id FROM contents");
     for (const ContentId content : contents) check_content(content);
     std::ranges::stable_sort(report_.damaged, natural_less, &DamagedFile::path);
