@@ -107,19 +107,19 @@ Time parse_duration(std::string_view text) {
 }
 
 double parse_real(std::string_view text) {
-  std::string_view digits = text;
-  while (digits.starts_with(' ')) digits.remove_prefix(1);
-  double value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, value);
-  if (error != std::errc() || stop != end || !std::isfinite(value)) {
+  const std::string digits = trimmed_lower(text);
+  const bool has_plus = digits.starts_with('+') && !digits.starts_with("+-");
+  const auto value = whole_text_as<double>(std::string_view(digits).substr(has_plus ? 1 : 0));
+  if (!value || !std::isfinite(*value)) {
     fail(EINVAL, "'{}' is not a number such as 0.25 or 1e-3", text);
   }
-  return value;
+  return *value;
 }
 
 double parse_fraction(std::string_view text) {
-  const double value = parse_real(text);
+  const std::string digits = trimmed_lower(text);
+  const double value = digits.ends_with('%') ? parse_real(digits.substr(0, digits.size() - 1)) / 100
+                                             : parse_real(text);
   if (value < 0 || value > 1) fail(EINVAL, "{} is not between 0 and 1", text);
   return value;
 }

@@ -18,7 +18,7 @@ uint64_t parse_size(std::string_view text);
 Time parse_duration(std::string_view text);
 // "3", "-0.5", "1e-3"; always finite
 double parse_real(std::string_view text);
-// The same, from 0 to 1.
+// The same, from 0 to 1, or "5%".
 double parse_fraction(std::string_view text);
 
 // "2026-03-01 14:05:09", in the local time zone

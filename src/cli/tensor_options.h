@@ -6,14 +6,15 @@
 // The options that choose tensors by name.
 namespace ckptfs::cli {
 
-inline constexpr Parameter kIncludeOption{.name = "--include",
-                                          .kind = Kind::text,
-                                          .help = "Only tensors whose whole name matches",
-                                          .value_name = "GLOB",
-                                          .repeats = true};
+inline constexpr Parameter kIncludeOption{
+    .name = "--include",
+    .kind = Kind::text,
+    .help = "Only tensors whose whole name, file or FILE:NAME matches",
+    .value_name = "GLOB",
+    .repeats = true};
 inline constexpr Parameter kExcludeOption{.name = "--exclude",
                                           .kind = Kind::text,
-                                          .help = "No tensors whose whole name matches",
+                                          .help = "No tensors that match in that way",
                                           .value_name = "GLOB",
                                           .repeats = true};
 

@@ -11,6 +11,7 @@
 #include "ops/checkpoint_names.h"
 #include "ops/completeness.h"
 #include "ops/framework_rules.h"
+#include "ops/provenance.h"
 #include "ops/tree_paths.h"
 
 namespace ckptfs::ops {
@@ -195,11 +196,21 @@ std::vector<TagFiles> saves_before(Tree& tree, const Contender& contender) {
   return earlier;
 }
 
+// A writable snapshot is there to be resumed from, so it counts as a save.
+std::string command_that_made(Tree& tree, const Checkpoint& checkpoint) {
+  if (checkpoint.inode.frozen) return std::string(kSnapshotCommand);
+  const std::optional<Provenance> origin = provenance_of(tree, checkpoint.inode.ino);
+  const bool holds =
+      origin && origin->made_by != kSnapshotCommand && checkpoint.written <= origin->time;
+  return holds ? origin->made_by : "";
+}
+
 Checkpoint examine(Tree& tree, const Contender& contender, bool is_trainer_run) {
   Checkpoint found{.path = contender.candidate().path, .written = contender.written};
   const std::string obstacle = obstacle_to([&] {
     found.inode = tree.attributes(contender.candidate().ino);
     found.lacks_trainer_state = is_trainer_run;
+    found.made_by = command_that_made(tree, found);
     if (!S_ISDIR(found.inode.mode)) {
       found.why_incomplete = why_loose_file_is_incomplete(tree, found.path, found.inode);
       return;

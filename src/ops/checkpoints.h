@@ -14,6 +14,8 @@ struct Checkpoint {
   std::string why_incomplete;  // "" when it is complete
   // A saved model among Trainer's checkpoints, from which Trainer cannot resume.
   bool lacks_trainer_state = false;
+  // The command that computed or froze it, unless a trainer has saved over it since; or "".
+  std::string made_by;
 };
 
 enum class Newest : uint8_t {

@@ -64,6 +64,10 @@ Destination prepare_destination(Tree& tree, std::string_view path) {
   return {directory, name};
 }
 
+void require_unused_path(Tree& tree, const std::string& path) {
+  if (tree.resolve(path)) fail_taken(path.empty() ? "the top folder" : path);
+}
+
 bool is_draft_name(std::string_view name) {
   return name.starts_with(kDraftPrefix);
 }

@@ -17,6 +17,8 @@ struct Destination {
 };
 // Makes missing parent folders. Throws EEXIST if `path` exists.
 Destination prepare_destination(Tree& tree, std::string_view path);
+// Throws EEXIST. It lets a command fail before its long work; only publishing is atomic.
+void require_unused_path(Tree& tree, const std::string& path);
 bool is_draft_name(std::string_view name);
 
 // Makes a new tag or file appear whole or not at all. Build it as name() in directory(), then

@@ -2,13 +2,17 @@
 
 #include <nlohmann/json.hpp>
 
+#include "store/names/names.h"
+
 namespace ckptfs::ops {
+namespace {
 
 std::string serialize_provenance(const Provenance& provenance) {
   const nlohmann::json origin = {{"made_by", provenance.made_by},
                                  {"inputs", provenance.inputs},
                                  {"lossy", provenance.lossy},
-                                 {"note", provenance.note}};
+                                 {"note", provenance.note},
+                                 {"time_ns", provenance.time}};
   return origin.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
@@ -18,11 +22,14 @@ std::optional<Provenance> parse_provenance(std::string_view text) {
     return Provenance{.made_by = origin.at("made_by").get<std::string>(),
                       .inputs = origin.at("inputs").get<std::vector<std::string>>(),
                       .lossy = origin.value("lossy", false),
-                      .note = origin.value("note", "")};
+                      .note = origin.value("note", ""),
+                      .time = origin.value("time_ns", Time{0})};
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;  // Anyone may set the attribute.
   }
 }
+
+}  // namespace
 
 void record_provenance(Tree& tree, Ino tag, const Provenance& provenance) {
   tree.set_xattr(tag, kOriginAttribute, serialize_provenance(provenance), 0);
@@ -30,6 +37,21 @@ void record_provenance(Tree& tree, Ino tag, const Provenance& provenance) {
 
 std::optional<Provenance> provenance_of(Tree& tree, Ino tag) {
   return parse_provenance(tree.xattr(tag, kOriginAttribute).value_or(""));
+}
+
+void record_provenance(Db& db, Ino tag, const Provenance& provenance) {
+  names::set_xattr(db, tag, kOriginAttribute, serialize_provenance(provenance));
+}
+
+std::optional<Provenance> provenance_of(Db& db, Ino tag) {
+  return parse_provenance(names::xattr(db, tag, kOriginAttribute).value_or(""));
+}
+
+bool is_lossy(Db& db, Ino ino) {
+  for (; ino != 0; ino = names::parent_of(db, ino)) {
+    if (const auto origin = provenance_of(db, ino); origin && origin->lossy) return true;
+  }
+  return false;
 }
 
 }  // namespace ckptfs::ops

@@ -10,23 +10,32 @@
 
 #include "vfs/tree.h"
 
+namespace ckptfs {
+class Db;
+}
+
 namespace ckptfs::ops {
 
 inline constexpr std::string_view kOriginAttribute = "user.ckptfs.origin";
+inline constexpr std::string_view kSnapshotCommand = "snapshot";
 
 struct Provenance {
   std::string made_by;              // a command's name
   std::vector<std::string> inputs;  // paths in the tree, as they were then
   bool lossy = false;
   std::string note;
+  Time time = 0;  // when it was made; files that are newer were saved over it
 };
 
 void record_provenance(Tree& tree, Ino tag, const Provenance& provenance);
 // Nothing if the attribute is missing or malformed.
 std::optional<Provenance> provenance_of(Tree& tree, Ino tag);
 
-// The attribute's value, for those who set or get it inside a transaction.
-std::string serialize_provenance(const Provenance& provenance);
-std::optional<Provenance> parse_provenance(std::string_view text);
+// The same inside a transaction.
+void record_provenance(Db& db, Ino tag, const Provenance& provenance);
+std::optional<Provenance> provenance_of(Db& db, Ino tag);
+
+// Whether it is a lossy tag, or a part of one.
+bool is_lossy(Db& db, Ino ino);
 
 }  // namespace ckptfs::ops

@@ -17,8 +17,6 @@
 namespace ckptfs::ops {
 namespace {
 
-constexpr std::string_view kSnapshotCommand = "snapshot";
-
 Ino insert_sharing(Store& store, Db& db, Inode inode) {
   // A packed content cannot change, so not even its manifest is read.
   if (db.number("SELECT staged FROM contents WHERE id = ?", {inode.content}) != 0) {
@@ -118,21 +116,12 @@ SnapshotReport report_on_snapshot(Db& db, const std::string& path,
   return report;
 }
 
-std::optional<Provenance> stored_provenance(Db& db, Ino ino) {
-  return parse_provenance(names::xattr(db, ino, kOriginAttribute).value_or(""));
-}
-
-// A copy of a lossy tag, or of any part of one, is lossy.
-Provenance snapshot_provenance(Db& db, Ino source) {
-  Provenance made{.made_by = std::string(kSnapshotCommand),
-                  .inputs = {names::path_of(db, source).value_or("")}};
-  for (Ino ino = source; ino != 0 && !made.lossy; ino = names::parent_of(db, ino)) {
-    const std::optional<Provenance> earlier = stored_provenance(db, ino);
-    if (!earlier || (ino != source && !earlier->lossy)) continue;
-    made.lossy = earlier->lossy;
-    made.note = earlier->note;
-  }
-  return made;
+Provenance snapshot_provenance(Db& db, Ino source, Time now) {
+  return {.made_by = std::string(kSnapshotCommand),
+          .inputs = {names::path_of(db, source).value_or("")},
+          .lossy = is_lossy(db, source),
+          .note = provenance_of(db, source).value_or(Provenance()).note,
+          .time = now};
 }
 
 // The innermost folder on the way to `path` that exists already.
@@ -189,8 +178,7 @@ SnapshotReport make_snapshot(Tree& tree, const std::string& source, const std::s
   store.index.write([&](Db& db) {
     if (names::get(db, original.ino).links == 0) fail(ENOENT, "{} has just been removed", source);
     const Ino top = clone_tree(store, db, original.ino, {to.directory, to.name});
-    names::set_xattr(db, top, kOriginAttribute,
-                     serialize_provenance(snapshot_provenance(db, original.ino)));
+    record_provenance(db, top, snapshot_provenance(db, original.ino, store.os().now()));
     const std::vector<SnapshotPart> parts = parts_of_snapshot(db, top);
     if (!writable) set_parts_frozen(db, parts, true);
     report = report_on_snapshot(db, path, parts);
@@ -224,7 +212,7 @@ SnapshotReport delete_snapshot(Tree& tree, const std::string& path) {
 
 void refreeze_snapshot(Db& db, const Inode& deleted, Ino restored) {
   if (!deleted.frozen) return;
-  const std::optional<Provenance> origin = stored_provenance(db, restored);
+  const std::optional<Provenance> origin = provenance_of(db, restored);
   if (origin && origin->made_by == kSnapshotCommand) {
     set_parts_frozen(db, parts_of_snapshot(db, restored), true);
   }

@@ -295,3 +295,58 @@ def test_error_stays_bounded_over_a_run(mount):
     shrink = (1 - density) ** 0.5
     assert max(errors) <= largest_step * shrink / (1 - shrink)
     assert max(errors[16:]) < 1.1 * max(errors[8:16])
+
+
+def test_globs_mean_the_same_in_every_command(mount, plain):
+    for step in (1, 2):
+        values = torch.full((200,), float(step))
+        save_tags(mount, **{f"s-{step}": {"model.w": values, "head": values + 1}})
+        torch.save({"head": values + 2}, mount.path / f"s-{step}/optimizer.pt")
+    model, head, moment = "model.safetensors:model.w", "model.safetensors:head", "optimizer.pt:head"
+
+    def changed(tag, *globs):
+        tensors = report(mount, "diff", "s-1", tag, *globs)["tensors"]
+        return {f"{t['file']}:{t['name']}" for t in tensors if t["changed"]}
+
+    run(mount, "diff", "s-1", "s-2", "--patch", plain / "all")
+    for i, (globs, chosen) in enumerate(
+        [
+            (["--exclude", "model.*"], {head, moment}),
+            (["--exclude", "*.pt"], {model, head}),
+            (["--include", "optimizer.pt"], {moment}),
+            (["--include", "model*:h*"], {head}),
+        ]
+    ):
+        assert changed("s-2", *globs) == chosen
+        files = report(mount, "show", "s-1", *globs)["files"]
+        assert {f"{f['file']}:{t['name']}" for f in files for t in f["tensors"]} == chosen
+        run(mount, "merge", "s-1", "s-2", *globs, "--into", f"m{i}")
+        run(mount, "apply", "s-1", plain / "all", *globs, "--into", f"a{i}")
+        assert changed(f"m{i}") == changed(f"a{i}") == chosen
+    typo = run(mount, "merge", "s-1", "s-2", "--exclude", "hed", "--into", "x")
+    assert "'hed' matches no" in typo.stderr
+
+
+def test_latest_prefers_what_a_trainer_saved(mount):
+    def latest(folder="."):
+        return Path(report(mount, "latest", folder)["path"]).name
+
+    for step in (1, 2):
+        torch.save({"w": torch.full((200,), float(step))}, mount.path / f"s-{step}.pt")
+    run(mount, "sparsify", "s-1.pt", "s-2.pt", "--density", "50%", "--into", "s-3.pt")
+    run(mount, "merge", "s-2.pt", "s-3.pt", "--into", "last.pt")
+    run(mount, "snapshot", "s-1.pt", "s-4.pt")
+    run(mount, "snapshot", "s-1.pt", "keep/best.pt")
+    assert (latest(), latest("keep")) == ("s-2.pt", "best.pt")
+    lossy = {tag["name"] for tag in report(mount, "log")["tags"] if tag["lossy"]}
+    assert lossy == {"s-3.pt", "last.pt"}
+    torch.save({"w": torch.ones(200)}, mount.path / "last.pt")
+    assert latest() == "last.pt"
+
+    mount.sync()
+    with mount.unmounted():
+        for pack in (mount.store / "packs").iterdir():
+            pack.unlink()
+    run(mount, "verify", status=1)
+    passed_over = report(mount, "latest", status=1)["passed_over"]
+    assert any("damaged" in tag["reason"] for tag in passed_over)

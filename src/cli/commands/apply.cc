@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cli/command.h"
+#include "cli/quantities.h"
 #include "cli/tensor_options.h"
 #include "ops/updates/sparse_files.h"
 
@@ -26,10 +27,10 @@ Exit run_apply(Tree& tree, const Arguments& arguments, Output& output) {
   const std::string& destination = arguments.value("--into");
   const ops::ApplyReport report = ops::apply_update(
       tree, arguments.value("BASE"), arguments.value("UPDATE"), destination, options);
+  for (const std::string& remark : report.remarks) output.note(remark);
   if (!arguments.has("--json")) {
-    output.line(fmt::format("Made {}: {} update to {} tensor{}", arguments.shown(destination),
-                            report.kind, report.tensors.size(),
-                            report.tensors.size() == 1 ? "" : "s"));
+    output.line(fmt::format("Made {}: {} update to {}", arguments.shown(destination), report.kind,
+                            counted(report.tensors.size(), "tensor")));
     return Exit::done;
   }
   std::vector<Json> tensors;

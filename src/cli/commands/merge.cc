@@ -140,8 +140,7 @@ Command merge_command() {
       .summary = "Make a tag from the mean of several, or from two branches and their base",
       .details =
           "Float tensors are summed in double and rounded once. The files and their format,\n"
-          "integer tensors, tensors that are not chosen and all else come from the first TAG.\n"
-          "--exclude also matches files' paths.\n\n"
+          "integer tensors, tensors that are not chosen and all else come from the first TAG.\n\n"
           "With --base, a tensor that one side changed is taken from that side. One that both\n"
           "changed follows --strategy: ours (the first TAG), theirs, base, average, or add\n"
           "(ours + theirs - base). Without one, conflicts are listed and nothing is written.",

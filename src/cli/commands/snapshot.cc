@@ -4,13 +4,13 @@
 
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/quantities.h"
 
 namespace ckptfs::cli {
 namespace {
 
 std::string extent_of_snapshot(const ops::SnapshotReport& report) {
-  return fmt::format("{} file{}, {}", report.files, report.files == 1 ? "" : "s",
-                     format_size(report.bytes));
+  return fmt::format("{}, {}", counted(report.files, "file"), format_size(report.bytes));
 }
 
 Exit run_snapshot_delete(Tree& tree, const Arguments& arguments, Output& output) {

@@ -61,7 +61,7 @@ Command sparsify_command() {
       .details =
           "NEW is a copy of BASE in which the share F of all float values, those furthest from\n"
           "TARGET, take TARGET's value. Integer tensors, tensors that are not chosen and all else\n"
-          "come from BASE. --exclude also matches files' paths. BASE and TARGET stay as they are.\n"
+          "come from BASE. BASE and TARGET stay as they are.\n"
           "Use each result as the next BASE, and what was left out is carried forward.",
       .examples = {"ckptfs sparsify ckpt/step-100 ckpt/step-200 --density 0.01 --into ckpt/s-200",
                    "ckptfs sparsify ckpt/s-200 ckpt/step-300 --density 0.01 --into ckpt/s-300"},

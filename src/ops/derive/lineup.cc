@@ -11,38 +11,18 @@
 namespace ckptfs::ops {
 namespace {
 
-bool excludes_name(const NameFilter& filter, const std::string& name) {
-  return std::ranges::any_of(filter.exclude,
-                             [&](const std::string& glob) { return matches_glob(glob, name); });
-}
-
-bool is_chosen_by(const NameFilter& filter, const TagTensor& tensor) {
-  return filter.admits(tensor.name()) && !excludes_name(filter, tensor.file->path);
-}
-
-void require_readable_files(const Tag& tag, const NameFilter& filter) {
-  for (const TagFile& file : tag.files) {
-    if (excludes_name(filter, file.path)) continue;
-    try {
-      require_all_tensors_found(tag, file);
-    } catch (const Error& error) {
-      fail(error.code(), "{}. To pass over this file, add --exclude '{}'", error.what(), file.path);
-    }
-  }
-}
-
 // A tensor that was excluded by name must not change through another view of its storage.
 void require_excluded_apart(std::span<const TagTensor> tensors, const NameFilter& filter) {
   if (filter.exclude.empty()) return;
   const std::vector<size_t> owners = storage_owners(tensors);
   for (const std::vector<size_t>& group : overlapping_groups(tensors)) {
     for (const size_t left_out : group) {
-      if (!excludes_name(filter, tensors[left_out].name())) continue;
+      if (!filter.excludes(tensors[left_out].file->path, tensors[left_out].name())) continue;
       for (const size_t i : group) {
         const bool is_related =
             owners[i] == left_out || owners[left_out] == i ||
             (owners[i] == owners[left_out] && is_same_view(tensors[i], tensors[left_out]));
-        if (!is_related || !is_chosen_by(filter, tensors[i])) continue;
+        if (!is_related || !filter.admits(tensors[i])) continue;
         fail(EINVAL, "{} shares its storage with {}; exclude both or neither",
              formats::quoted_name(tensors[left_out].name()),
              formats::quoted_name(tensors[i].name()));
@@ -64,14 +44,6 @@ bool lie_alike(const TagTensor& view, const TagTensor& owner, const TagTensor& o
          owner.tensor->strides == other_owner.tensor->strides;
 }
 
-std::string extents_text(const TagTensor& tensor) {
-  std::string text;
-  for (const uint64_t extent : tensor.tensor->shape) {
-    text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
-  }
-  return '[' + text + ']';
-}
-
 std::string some_names_of(std::span<const TagTensor> tensors) {
   const std::string name = formats::quoted_name(tensors.front().name());
   return tensors.size() == 1 ? name : fmt::format("{} and {} more", name, tensors.size() - 1);
@@ -79,25 +51,17 @@ std::string some_names_of(std::span<const TagTensor> tensors) {
 
 }  // namespace
 
-void require_unused_path(Tree& tree, const std::string& path) {
-  if (!tree.resolve(path)) return;
-  fail(EEXIST, "{} already exists in the store; choose a new name, or remove it first",
-       path.empty() ? "the top folder" : path);
-}
-
 Lineup::Lineup(Tree& tree, const std::vector<std::string>& paths, const NameFilter& filter,
                ChunkRunner& runner)
     : runner_(runner), extras_(paths.size()) {
   for (const std::string& path : paths) tags_.push_back(open_tag(tree, path));
-  for (const Tag& each : tags_) require_readable_files(each, filter);
+  for (const Tag& each : tags_) require_chosen_files_readable(each, filter);
+  idle_excludes_ = remarks_on_idle_excludes(tags_, filter);
   const std::vector<TagTensor> all = tensors_of(tags_[0]);
-  std::vector<std::string> names;
   std::vector<LineupRow> rows;
-  for (const TagTensor& tensor : all) {
-    names.push_back(tensor.name());
-    rows.push_back({.in = {tensor}});
-  }
-  filter.require_matches(names);
+  rows.reserve(all.size());
+  for (const TagTensor& tensor : all) rows.push_back({.in = {tensor}});
+  filter.require_matches_among(all);
   require_excluded_apart(all, filter);
 
   for (size_t input = 1; input < tags_.size(); ++input) {
@@ -110,10 +74,10 @@ Lineup::Lineup(Tree& tree, const std::vector<std::string>& paths, const NameFilt
       if (pair) is_paired[*pair] = true;
     }
     for (size_t i = 0; i < offered.size(); ++i) {
-      if (!is_paired[i] && is_chosen_by(filter, offered[i])) extras_[input].push_back(offered[i]);
+      if (!is_paired[i] && filter.admits(offered[i])) extras_[input].push_back(offered[i]);
     }
   }
-  std::erase_if(rows, [&](const LineupRow& row) { return !is_chosen_by(filter, row.own()); });
+  std::erase_if(rows, [&](const LineupRow& row) { return !filter.admits(row.own()); });
   std::vector<TagTensor> chosen;
   chosen.reserve(rows.size());
   for (const LineupRow& row : rows) chosen.push_back(row.own());
@@ -179,7 +143,7 @@ const TagTensor& Lineup::counterpart(const LineupRow& row, size_t input) const {
   }
   if (found.shape != own.tensor->shape) {
     fail(EINVAL, "{} has the shape {} in {} but {} in {}; leave it out with --exclude", name,
-         extents_text(own), tags_[0].path, extents_text(*other), tags_[input].path);
+         bracketed(own.tensor->shape), tags_[0].path, bracketed(found.shape), tags_[input].path);
   }
   return *other;
 }
@@ -225,7 +189,7 @@ bool Lineup::keep_unless_float(const LineupRow& row) {
 }
 
 std::vector<std::string> Lineup::remarks() const {
-  std::vector<std::string> remarks;
+  std::vector<std::string> remarks = idle_excludes_;
   if (!differing_integers_.empty()) {
     remarks.push_back(fmt::format("integer tensors that differ were kept as in {}: {}",
                                   tags_[0].path, some_names_of(differing_integers_)));

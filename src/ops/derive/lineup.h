@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/derive/chunk_runner.h"
+#include "ops/draft.h"
 #include "ops/tensors/name_filter.h"
 
 namespace ckptfs::ops {
@@ -19,9 +20,8 @@ struct LineupRow {
 // the tags, and must not outlive their tree or the runner. Not thread-safe.
 class Lineup {
  public:
-  // An exclude pattern also leaves out every tensor of a file whose path it matches. Throws if a
-  // file cannot be read in full, nothing of a float type is chosen, or the first tag's sharing of
-  // storage contradicts the filter or the other tags.
+  // Throws if a file cannot be read in full, nothing of a float type is chosen, or the first tag's
+  // sharing of storage contradicts the filter or the other tags.
   Lineup(Tree& tree, const std::vector<std::string>& paths, const NameFilter& filter,
          ChunkRunner& runner);
   Lineup(const Lineup&) = delete;
@@ -52,9 +52,7 @@ class Lineup {
   std::vector<LineupRow> rows_;
   std::vector<std::vector<TagTensor>> extras_;
   std::vector<TagTensor> differing_integers_;
+  std::vector<std::string> idle_excludes_;
 };
-
-// Throws EEXIST. It lets a command fail before its long work; only publishing is atomic.
-void require_unused_path(Tree& tree, const std::string& path);
 
 }  // namespace ckptfs::ops

@@ -22,9 +22,11 @@ void add_recipe(MergePlan& plan, const LineupRow& row, std::vector<MergeRecipe::
 }
 
 std::optional<MergeStrategy> strategy_for_name(std::span<const MergeRule> rules,
-                                               const std::string& name, bool with_default) {
+                                               const LineupRow& row, const std::string& name,
+                                               bool with_default) {
   for (const MergeRule& rule : rules) {
-    if ((with_default || rule.glob != "*") && matches_glob(rule.glob, name)) return rule.strategy;
+    if (!with_default && rule.glob == "*") continue;
+    if (selects_tensor(rule.glob, row.own().file->path, name)) return rule.strategy;
   }
   return std::nullopt;
 }
@@ -33,9 +35,9 @@ std::optional<MergeStrategy> strategy_for_name(std::span<const MergeRule> rules,
 std::optional<MergeStrategy> strategy_for_row(std::span<const MergeRule> rules,
                                               const LineupRow& row) {
   const std::string* deciding = &row.own().name();
-  std::optional<MergeStrategy> chosen = strategy_for_name(rules, *deciding, false);
+  std::optional<MergeStrategy> chosen = strategy_for_name(rules, row, *deciding, false);
   for (const std::string& name : row.followers) {
-    const std::optional<MergeStrategy> other = strategy_for_name(rules, name, false);
+    const std::optional<MergeStrategy> other = strategy_for_name(rules, row, name, false);
     if (!other) continue;
     if (chosen && chosen != other) {
       fail(EINVAL, "{} and {} share their storage, so they need the same strategy",
@@ -44,7 +46,7 @@ std::optional<MergeStrategy> strategy_for_row(std::span<const MergeRule> rules,
     chosen = other;
     deciding = &name;
   }
-  return chosen ? chosen : strategy_for_name(rules, *deciding, true);
+  return chosen ? chosen : strategy_for_name(rules, row, *deciding, true);
 }
 
 std::vector<MergeRecipe::Term> terms_of_strategy(const Lineup& lineup, const LineupRow& row,
@@ -70,8 +72,7 @@ std::vector<MergeRecipe::Term> terms_of_strategy(const Lineup& lineup, const Lin
 void require_rules_match(const Lineup& lineup, std::span<const MergeRule> rules) {
   const std::vector<TagTensor> tensors = tensors_of(lineup.tag(kOursInput));
   for (const MergeRule& rule : rules) {
-    const auto matches = [&](const TagTensor& t) { return matches_glob(rule.glob, t.name()); };
-    if (std::ranges::any_of(tensors, matches)) continue;
+    if (selects_any(rule.glob, tensors)) continue;
     fail(ENOENT, "the strategy's pattern '{}' matches no tensor of {}", rule.glob,
          lineup.tag(kOursInput).path);
   }

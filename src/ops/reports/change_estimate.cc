@@ -5,7 +5,7 @@
 #include <map>
 
 #include "ops/reports/diff.h"
-#include "ops/reports/tag_summary.h"
+#include "ops/reports/roles.h"
 #include "ops/reports/value_change.h"
 #include "store/store.h"
 
@@ -40,8 +40,7 @@ class SampledPairs {
              const std::function<void(const TagTensor*, const TagTensor&)>& take) const {
     const auto pairs = pair_tensors(after_, before_);
     for (size_t i = 0; i < after_.size(); ++i) {
-      if (filter.admits(after_[i].name()))
-        take(pairs[i] ? &before_[*pairs[i]] : nullptr, after_[i]);
+      if (filter.admits(after_[i])) take(pairs[i] ? &before_[*pairs[i]] : nullptr, after_[i]);
     }
   }
 

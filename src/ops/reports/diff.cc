@@ -44,12 +44,12 @@ std::vector<DiffedPair> pairs_to_diff(const std::vector<TagTensor>& before,
   for (size_t i = 0; i < before.size(); ++i) {
     if (!is_paired[i]) pairs.push_back({&before[i], nullptr});
   }
-  std::vector<std::string> names;
+  std::vector<TagTensor> both = before;
+  both.insert(both.end(), after.begin(), after.end());
+  filter.require_matches_among(both);
   std::erase_if(pairs, [&](const DiffedPair& pair) {
-    names.push_back((pair.after != nullptr ? pair.after : pair.before)->name());
-    return !filter.admits(names.back());
+    return !filter.admits(pair.after != nullptr ? *pair.after : *pair.before);
   });
-  filter.require_matches(names);
   return pairs;
 }
 

@@ -10,7 +10,7 @@ std::vector<NonFiniteTensor> find_non_finite(const Tag& tag, const Tag* clean,
                                              const Progress& progress) {
   std::vector<TagTensor> tensors = tensors_of(tag);
   std::erase_if(tensors, [&](const TagTensor& one) {
-    return !is_float(one.tensor->dtype) || !filter.admits(one.name());
+    return !is_float(one.tensor->dtype) || !filter.admits(one);
   });
   const auto known = clean != nullptr ? tensors_of(*clean) : std::vector<TagTensor>();
   const auto pairs = pair_tensors(tensors, known);

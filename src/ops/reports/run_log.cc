@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ops/reports/tag_summary.h"
 #include "ops/tree_paths.h"
 #include "store/store.h"
 
@@ -116,10 +115,7 @@ class RunLogger {
   void measure(const Descent& descent, TagFigures& figures) {
     const Tag previous = std::exchange(last_, open_tag(tree_, descent.checkpoint.path));
     const Tag& tag = last_;
-    for (const TagTensor& tensor : tensors_of(tag)) {
-      std::erase_if(unmatched_,
-                    [&](const auto& glob) { return matches_glob(glob, tensor.name()); });
-    }
+    std::erase_if(unmatched_, [&](const auto& glob) { return selects_any(glob, tensors_of(tag)); });
     for (const TagFile& file : tag.files) figures.logical_bytes += file.view->size();
     std::optional<Tag> base;
     if (descent.base) {

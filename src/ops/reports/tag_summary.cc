@@ -83,7 +83,7 @@ void summarize_file(Db& db, const TagFile& file, const Manifest* manifest, const
     counted.add(range);
   };
   for (const formats::Tensor& tensor : file.layout->tensors) {
-    if (!filter.admits(tensor.name)) continue;
+    if (!filter.admits(file.path, tensor.name)) continue;
     summary.tensors.push_back(summarize_tensor(db, file, manifest, tensor));
     ByteShare& share = tag.by_role.at(static_cast<size_t>(summary.tensors.back().role));
     ++share.tensors;
@@ -100,15 +100,8 @@ void summarize_file(Db& db, const TagFile& file, const Manifest* manifest, const
 
 }  // namespace
 
-std::shared_ptr<const Manifest> packed_manifest(const TagFile& file) {
-  const auto* content = dynamic_cast<const Content*>(file.view.get());
-  return content != nullptr ? content->manifest() : nullptr;
-}
-
 TagSummary summarize_tag(Tree& tree, const Tag& tag, const NameFilter& filter) {
-  std::vector<std::string> names;
-  for (const TagTensor& tensor : tensors_of(tag)) names.push_back(tensor.name());
-  filter.require_matches(names);
+  filter.require_matches_among(tensors_of(tag));
 
   // Taken before the index is read, so that it has the blocks of a file that is packed meanwhile.
   std::vector<std::shared_ptr<const Manifest>> manifests;

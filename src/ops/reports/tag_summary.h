@@ -14,9 +14,6 @@ struct Manifest;
 
 namespace ckptfs::ops {
 
-// Null for a file that is not packed yet, or not a stored one at all.
-std::shared_ptr<const Manifest> packed_manifest(const TagFile& file);
-
 struct TensorSummary {
   const formats::Tensor* tensor = nullptr;
   TensorRole role = TensorRole::weights;

@@ -6,27 +6,69 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ops/tensors/tag.h"
 
 namespace ckptfs::ops {
+namespace {
+
+bool selects_whole_file(const std::string& pattern, const std::string& file) {
+  if (file.empty()) return false;
+  if (pattern.ends_with(":*")) return matches_glob(pattern.substr(0, pattern.size() - 2), file);
+  return !pattern.ends_with('*') && matches_glob(pattern, file);
+}
+
+[[noreturn]] void fail_unmatched_glob(const std::string& pattern) {
+  fail(ENOENT, "no tensor's whole name matches '{}'; `ckptfs show` lists the names",
+       printable(pattern));
+}
+
+}  // namespace
 
 bool matches_glob(const std::string& pattern, const std::string& name) {
   // A name with brackets in it can be given as it is.
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-bool NameFilter::admits(const std::string& name) const {
-  const auto matches = [&](const std::string& pattern) { return matches_glob(pattern, name); };
-  return (include.empty() || std::ranges::any_of(include, matches)) &&
-         std::ranges::none_of(exclude, matches);
+bool selects_tensor(const std::string& pattern, const std::string& file, const std::string& name) {
+  if (matches_glob(pattern, name) || selects_whole_file(pattern, file)) return true;
+  return pattern.find(':') != std::string::npos && matches_glob(pattern, file + ':' + name);
+}
+
+bool selects_any(const std::string& pattern, std::span<const TagTensor> tensors) {
+  return std::ranges::any_of(tensors, [&](const TagTensor& tensor) {
+    return selects_tensor(pattern, tensor.file->path, tensor.name());
+  });
+}
+
+bool NameFilter::admits(const TagTensor& tensor) const {
+  return admits(tensor.file->path, tensor.name());
+}
+
+bool NameFilter::admits(const std::string& file, const std::string& name) const {
+  const auto selects = [&](const std::string& glob) { return selects_tensor(glob, file, name); };
+  return (include.empty() || std::ranges::any_of(include, selects)) && !excludes(file, name);
+}
+
+bool NameFilter::excludes(const std::string& file, const std::string& name) const {
+  return std::ranges::any_of(
+      exclude, [&](const std::string& glob) { return selects_tensor(glob, file, name); });
+}
+
+bool NameFilter::excludes_file(const std::string& file) const {
+  return std::ranges::any_of(
+      exclude, [&](const std::string& glob) { return selects_whole_file(glob, file); });
 }
 
 void NameFilter::require_matches(const std::vector<std::string>& names) const {
   for (const std::string& pattern : include) {
-    if (std::ranges::none_of(names,
-                             [&](const auto& name) { return matches_glob(pattern, name); })) {
-      fail(ENOENT, "no tensor's whole name matches '{}'; `ckptfs show` lists the names",
-           printable(pattern));
-    }
+    const auto matches = [&](const std::string& name) { return matches_glob(pattern, name); };
+    if (std::ranges::none_of(names, matches)) fail_unmatched_glob(pattern);
+  }
+}
+
+void NameFilter::require_matches_among(std::span<const TagTensor> tensors) const {
+  for (const std::string& pattern : include) {
+    if (!selects_any(pattern, tensors)) fail_unmatched_glob(pattern);
   }
 }
 

@@ -1,21 +1,36 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
 namespace ckptfs::ops {
 
+struct TagTensor;
+
 // Whether the shell pattern matches all of `name`. A '*' also matches '.' and '/'.
 bool matches_glob(const std::string& pattern, const std::string& name);
+// Whether it matches the tensor's name, or FILE:NAME, or the path of its file in the tag. A pattern
+// that ends in '*' is not tried on the path, or `model.*` would take all of model.safetensors.
+bool selects_tensor(const std::string& pattern, const std::string& file, const std::string& name);
+bool selects_any(const std::string& pattern, std::span<const TagTensor> tensors);
 
-// Chooses tensors by name, as --include and --exclude do.
+// Chooses tensors, as --include and --exclude do.
 struct NameFilter {
   std::vector<std::string> include;  // none: every name
   std::vector<std::string> exclude;
 
-  bool admits(const std::string& name) const;
-  // Throws ENOENT for an include pattern that matches none of `names`, which is mostly a typo.
+  bool admits(const TagTensor& tensor) const;
+  bool admits(const std::string& file, const std::string& name) const;
+  // For a tensor that lies in no one file.
+  bool admits(const std::string& name) const { return admits("", name); }
+  bool excludes(const std::string& file, const std::string& name) const;
+  // Whether it leaves out whatever tensors the file may hold.
+  bool excludes_file(const std::string& file) const;
+
+  // These throw ENOENT for an include pattern that matches nothing, which is mostly a typo.
   void require_matches(const std::vector<std::string>& names) const;
+  void require_matches_among(std::span<const TagTensor> tensors) const;
 };
 
 }  // namespace ckptfs::ops

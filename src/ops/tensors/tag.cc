@@ -50,11 +50,6 @@ void add_tag_files(Tree& tree, Ino directory, const std::string& folder, Tag& ta
   }
 }
 
-std::shared_ptr<const Manifest> manifest_of(const TagFile& file) {
-  const auto* content = dynamic_cast<const Content*>(file.view.get());
-  return content != nullptr ? content->manifest() : nullptr;
-}
-
 }  // namespace
 
 Tag open_tag(Tree& tree, const std::string& path) {
@@ -69,6 +64,17 @@ Tag open_tag(Tree& tree, const std::string& path) {
     fail(EINVAL, "{} is neither a folder nor a regular file", path);
   }
   return tag;
+}
+
+std::shared_ptr<const Manifest> packed_manifest(const TagFile& file) {
+  const auto* content = dynamic_cast<const Content*>(file.view.get());
+  return content != nullptr ? content->manifest() : nullptr;
+}
+
+std::string bracketed(std::span<const uint64_t> shape) {
+  std::string text;
+  for (const uint64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
+  return '[' + text + ']';
 }
 
 void TagTensor::read(uint64_t first, MutableBytes out) const {
@@ -129,8 +135,8 @@ bool share_blocks(const TagTensor& a, const TagTensor& b, uint64_t first, uint64
     if (a.tensor->shape != b.tensor->shape) return false;
     bytes = {0, a.tensor->span()};
   }
-  const auto left = manifest_of(*a.file);
-  const auto right = manifest_of(*b.file);
+  const auto left = packed_manifest(*a.file);
+  const auto right = packed_manifest(*b.file);
   if (!left || !right) return false;
   while (bytes.begin < bytes.end) {
     const BlockMap::Place here = left->map.locate(a.tensor->offset + bytes.begin);

@@ -2,6 +2,10 @@
 
 #include "vfs/tree.h"
 
+namespace ckptfs {
+struct Manifest;
+}
+
 namespace ckptfs::ops {
 
 // One version of a regular file, held for as long as this is. It must not outlive its tree.
@@ -22,6 +26,12 @@ struct Tag {
 // Reads no tensor data. Links to files inside the store count as those files. Throws ENOENT if
 // `path` is missing.
 Tag open_tag(Tree& tree, const std::string& path);
+
+// Null for a file that is not packed yet, or not a stored one at all.
+std::shared_ptr<const Manifest> packed_manifest(const TagFile& file);
+
+// "[2, 3]"
+std::string bracketed(std::span<const uint64_t> shape);
 
 // A tensor in a file. It borrows from its tag.
 struct TagTensor {

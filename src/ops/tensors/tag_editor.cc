@@ -53,6 +53,33 @@ void require_all_tensors_found(const Tag& tag, const TagFile& file) {
        S_ISDIR(tag.inode.mode) ? join_path(tag.path, file.path) : tag.path, problem);
 }
 
+void require_chosen_files_readable(const Tag& tag, const NameFilter& filter) {
+  for (const TagFile& file : tag.files) {
+    if (filter.excludes_file(file.path)) continue;
+    try {
+      require_all_tensors_found(tag, file);
+    } catch (const Error& error) {
+      fail(error.code(), "{}. To pass over this file, add --exclude '{}'", error.what(), file.path);
+    }
+  }
+}
+
+std::vector<std::string> remarks_on_idle_excludes(std::span<const Tag> tags,
+                                                  const NameFilter& filter) {
+  std::vector<std::string> remarks;
+  for (const std::string& glob : filter.exclude) {
+    const NameFilter alone{.exclude = {glob}};
+    const auto is_left_out = [&](const TagFile& file) { return alone.excludes_file(file.path); };
+    const auto has_match = [&](const Tag& tag) {
+      return std::ranges::any_of(tag.files, is_left_out) || selects_any(glob, tensors_of(tag));
+    };
+    if (std::ranges::any_of(tags, has_match)) continue;
+    remarks.push_back(fmt::format("--exclude '{}' matches no file and no tensor's whole name in {}",
+                                  glob, tags.front().path));
+  }
+  return remarks;
+}
+
 void require_rewritable(const Tag& tag, const TagTensor& tensor) {
   require_all_tensors_found(tag, *tensor.file);
   if (tensor.tensor->dtype != DType::bytes && tensor.tensor->foreign_type.empty()) return;
@@ -141,7 +168,14 @@ void TagEditor::publish(const Provenance& provenance, const Progress& progress) 
   const Time now = tree_.store().os().now();
   for (const auto& [file, copy] : copies_) tree_.change(copy, {.mtime = now});
   tree_.change(top_, {.mtime = now});
-  record_provenance(tree_, top_, provenance);
+  Provenance recorded = provenance;
+  recorded.time = now;
+  for (const std::string& input : provenance.inputs) {
+    if (const auto inode = tree_.resolve(input); inode && !recorded.lossy) {
+      recorded.lossy = is_lossy(*tree_.store().index.read(), inode->ino);
+    }
+  }
+  record_provenance(tree_, top_, recorded);
   draft_.publish(progress);
 }
 

@@ -5,6 +5,7 @@
 
 #include "ops/draft.h"
 #include "ops/provenance.h"
+#include "ops/tensors/name_filter.h"
 #include "ops/tensors/storage.h"
 #include "ops/tensors/tag.h"
 
@@ -14,8 +15,14 @@ class EditedFile;
 
 // Throws ENOTSUP, with the reason, if a file has tensors that were not found or is cut short.
 void require_all_tensors_found(const Tag& tag, const TagFile& file);
+// The same for each file that the filter does not leave out whole.
+void require_chosen_files_readable(const Tag& tag, const NameFilter& filter);
 // Throws ENOTSUP for that too, and for a quantized or otherwise foreign type.
 void require_rewritable(const Tag& tag, const TagTensor& tensor);
+
+// A remark for each exclude pattern that matches nothing: a typo lets in what was to be left alone.
+std::vector<std::string> remarks_on_idle_excludes(std::span<const Tag> tags,
+                                                  const NameFilter& filter);
 
 // A new tag that starts as a copy of `base`, sharing its blocks. It appears whole or not at all:
 // destruction before publish() removes it. Links that count as files of `base` become files. It
@@ -33,7 +40,8 @@ class TagEditor {
   // through several of them, but two different changes to one element throw EINVAL.
   void write(const TagTensor& tensor, uint64_t first, ByteView values);
 
-  // Makes zip CRCs right, packs the changes against `base`, and gives the tag its name.
+  // Makes zip CRCs right, packs the changes against `base`, and gives the tag its name. It is
+  // marked lossy if one of its inputs is.
   void publish(const Provenance& provenance, const Progress& progress);
 
  private:

@@ -111,17 +111,15 @@ class AdapterPlanner {
  private:
   // Nothing if the filter leaves it out.
   std::optional<TagTensor> choose(const std::string& name, std::vector<TagTensor> found) const {
-    if (found.empty() && targets_.filter().admits(name)) {
+    if (found.empty() && targets_.would_admit(name)) {
       fail(ENOENT,
            "{} has no tensor {}, which the adapter changes. If this is the right base, the tensor "
            "is new or was tied to another: merge with PEFT, or leave it out with --exclude",
            targets_.tag().path, formats::quoted_name(name));
     }
-    std::erase_if(found, [&](const TagTensor& t) { return !targets_.filter().admits(t.name()); });
+    std::erase_if(found, [&](const TagTensor& t) { return !targets_.filter().admits(t); });
     if (found.size() > 1) {
-      fail(EINVAL,
-           "the adapter's {} may be {} in {} or {} in {}; choose with --include, or give one file "
-           "as the base",
+      fail(EINVAL, "the adapter's {} may be {} in {} or {} in {}; choose with --include",
            formats::quoted_name(name), formats::quoted_name(found[0].name()), found[0].file->path,
            formats::quoted_name(found[1].name()), found[1].file->path);
     }
@@ -243,7 +241,7 @@ class AdapterPlanner {
     recipe.factors = vector;
     if (on_inputs) return;
     const auto bias = bias_beside(target);
-    if (!bias || !targets_.filter().admits(bias->name())) return;
+    if (!bias || !targets_.filter().admits(*bias)) return;
     require_fit(bias->tensor->shape == std::vector{length}, vector, *bias);
     recipe_for(*bias).factors = vector;
   }

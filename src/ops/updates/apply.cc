@@ -120,7 +120,7 @@ class UpdatePlanner {
   void add_matrix(const UpdateFile& file, UpdatePlan& plan) const {
     std::string stem(base_name(file.path));
     if (stem.ends_with(kScipySuffix)) stem.resize(stem.size() - kScipySuffix.size());
-    if (!options_.tensor && !targets_.index_of(stem) && targets_.filter().admits(stem)) {
+    if (!options_.tensor && !targets_.index_of(stem) && targets_.would_admit(stem)) {
       fail(ENOENT, "the name of {} picks no one tensor of {}; call it TENSOR.npz, or give --tensor",
            file.path, targets_.tag().path);
     }
@@ -159,15 +159,14 @@ void run_edits(std::span<const Edit> edits, TagEditor& editor, const Progress& p
 
 ApplyReport apply_update(Tree& tree, const std::string& base, const std::string& update,
                          const std::string& destination, const ApplyOptions& options) {
+  require_unused_path(tree, destination);
   const Tag tag = open_tag(tree, base);
   const Targets targets(tag, options.filter);
   if (targets.all().empty()) {
     for (const TagFile& file : tag.files) require_all_tensors_found(tag, file);
     fail(EINVAL, "{} holds no tensors", base);
   }
-  std::vector<std::string> names;
-  for (const TagTensor& tensor : targets.all()) names.push_back(tensor.name());
-  options.filter.require_matches(names);
+  options.filter.require_matches_among(targets.all());
 
   UpdatePlan plan = UpdatePlanner(tree, targets, options).plan(update);
   if (plan.edits.empty() && plan.kind != "patch") {
@@ -181,7 +180,8 @@ ApplyReport apply_update(Tree& tree, const std::string& base, const std::string&
       twice != plan.edits.end()) {
     fail(EINVAL, "{} names {} twice", update, formats::quoted_name(twice->target.name()));
   }
-  ApplyReport report{.kind = plan.kind};
+  ApplyReport report{.kind = plan.kind,
+                     .remarks = remarks_on_idle_excludes({&tag, 1}, options.filter)};
   for (const Edit& edit : plan.edits) {
     require_rewritable(tag, edit.target);
     report.tensors.push_back({edit.target.file->path, edit.target.name()});

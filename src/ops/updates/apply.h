@@ -22,6 +22,7 @@ struct AppliedTensor {
 struct ApplyReport {
   std::string kind;  // "sparse", "patch", "lora" or "ia3"
   std::vector<AppliedTensor> tensors;
+  std::vector<std::string> remarks;
 };
 
 // Makes the tag `destination`, whole or not at all. `update` is on the machine if it is absolute,

@@ -49,9 +49,9 @@ std::vector<PatchedTensor> pair_for_patch(const Targets& from, const Tag& to) {
   std::vector<PatchedTensor> tensors;
   for (size_t i = 0; i < pairs.size(); ++i) {
     const TagTensor& old = from.all()[i];
-    if (!from.filter().admits(old.name())) continue;
+    if (pairs[i]) is_paired[*pairs[i]] = true;
+    if (!from.filter().admits(old)) continue;
     if (!pairs[i]) fail_unpatchable(old, "is only in " + from.tag().path);
-    is_paired[*pairs[i]] = true;
     const formats::Tensor& now = *offered[*pairs[i]].tensor;
     if (now.dtype != old.tensor->dtype || now.foreign_type != old.tensor->foreign_type) {
       fail_unpatchable(old, "changes its type");
@@ -60,7 +60,7 @@ std::vector<PatchedTensor> pair_for_patch(const Targets& from, const Tag& to) {
     tensors.push_back({.key = from.key_of(i), .from = old, .to = offered[*pairs[i]]});
   }
   for (size_t i = 0; i < offered.size(); ++i) {
-    if (!is_paired[i] && from.filter().admits(offered[i].name())) {
+    if (!is_paired[i] && from.filter().admits(offered[i])) {
       fail_unpatchable(offered[i], "is only in " + to.path);
     }
   }
@@ -195,8 +195,8 @@ void write_patch_arrays(const PatchedTensor& tensor, NewFile& file, uint64_t hea
 uint64_t write_patch(Tree& tree, const Tag& from, const Tag& to, const NameFilter& filter,
                      const std::string& path, const Progress& progress) {
   if (filter.include.empty()) {
-    for (const TagFile& file : from.files) require_all_tensors_found(from, file);
-    for (const TagFile& file : to.files) require_all_tensors_found(to, file);
+    require_chosen_files_readable(from, filter);
+    require_chosen_files_readable(to, filter);
   }
   const Targets targets(from, filter);
   std::vector<PatchedTensor> tensors = pair_for_patch(targets, to);

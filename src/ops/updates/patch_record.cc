@@ -55,7 +55,8 @@ std::vector<RecordedTensor> recorded_tensors(const UpdateFile& patch,
     if (!name.starts_with(kPatchTensorPrefix)) continue;
     const std::string key = name.substr(kPatchTensorPrefix.size());
     const auto index = targets.index_of(key);
-    if (!targets.filter().admits(index ? targets.all()[*index].name() : key)) continue;
+    if (!(index ? targets.filter().admits(targets.all()[*index]) : targets.would_admit(key)))
+      continue;
     if (!index) fail_wrong_base(patch, targets, key, "is missing, or in several files");
     is_recorded[*index] = true;
     std::string_view text = value;
@@ -68,7 +69,7 @@ std::vector<RecordedTensor> recorded_tensors(const UpdateFile& patch,
   const auto scope = record.find(kPatchScopeKey);
   if (scope != record.end() && scope->second == "some") return tensors;
   for (size_t i = 0; i < is_recorded.size(); ++i) {
-    if (!is_recorded[i] && targets.filter().admits(targets.all()[i].name())) {
+    if (!is_recorded[i] && targets.filter().admits(targets.all()[i])) {
       fail_wrong_base(patch, targets, targets.key_of(i), "was not in its base");
     }
   }

@@ -1,16 +1,12 @@
 #include "ops/updates/targets.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/findings.h"
 
 namespace ckptfs::ops {
-
-std::string bracketed(std::span<const uint64_t> shape) {
-  std::string text;
-  for (const uint64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
-  return '[' + text + ']';
-}
 
 Targets::Targets(const Tag& tag, const NameFilter& filter)
     : tag_(tag), filter_(filter), tensors_(tensors_of(tag)) {
@@ -36,12 +32,18 @@ std::optional<size_t> Targets::index_of(const std::string& key) const {
   return found == by_key_.end() ? std::nullopt : std::optional(found->second);
 }
 
+bool Targets::would_admit(const std::string& name) const {
+  return std::ranges::any_of(tag_.files, [&](const TagFile& file) {
+    return !file.layout->tensors.empty() && filter_.admits(file.path, name);
+  });
+}
+
 std::optional<TagTensor> Targets::find(const std::string& key) const {
   if (const auto index = index_of(key)) {
     const TagTensor& tensor = tensors_[*index];
-    return filter_.admits(tensor.name()) ? std::optional(tensor) : std::nullopt;
+    return filter_.admits(tensor) ? std::optional(tensor) : std::nullopt;
   }
-  if (!filter_.admits(key)) return std::nullopt;
+  if (!would_admit(key)) return std::nullopt;
   if (const auto namesake = by_name_.find(key); namesake != by_name_.end()) {
     fail(EINVAL, "{} has {} tensors named {}; name one with its file, as in {}", tag_.path,
          by_name_.count(key), formats::quoted_name(key), keys_[namesake->second]);

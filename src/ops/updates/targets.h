@@ -7,9 +7,6 @@
 
 namespace ckptfs::ops {
 
-// "[2, 3]"
-std::string bracketed(std::span<const uint64_t> shape);
-
 // A tag's tensors, under the keys by which updates name them: NAME, or FILE:NAME where several
 // files have that name, with #2, #3 and so on for namesakes in one file. Borrows both arguments.
 // Immutable.
@@ -24,6 +21,8 @@ class Targets {
   const std::string& key_of(size_t index) const { return keys_[index]; }
 
   std::optional<size_t> index_of(const std::string& key) const;
+  // Whether the filter would choose a tensor of that name, in whichever file.
+  bool would_admit(const std::string& name) const;
   // Nothing if the filter leaves it out. Throws for a key that names no tensor, or several.
   std::optional<TagTensor> find(const std::string& key) const;
 
