@@ -52,7 +52,15 @@ class NewHostFile final : public NewFile {
   NewHostFile& operator=(const NewHostFile&) = delete;
   ~NewHostFile() override { unlink(scratch_.c_str()); }
 
-  void write(uint64_t offset, ByteView bytes) override { file().write(offset, bytes); }
+  // The disk works while the rest is computed, which leaves little for the final sync.
+  void write(uint64_t offset, ByteView bytes) override {
+    constexpr uint64_t kStep = 8 * kMiB;
+    file().write(offset, bytes);
+    // One step behind, because writes from several threads come slightly out of order.
+    const uint64_t step = offset / kStep;
+    if (step > 0 && (offset + bytes.size()) / kStep != step)
+      file().start_writing_back((step - 1) * kStep, kStep);
+  }
 
   void publish(const Progress& /*progress*/) override {
     file().sync();
