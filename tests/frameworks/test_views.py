@@ -23,6 +23,7 @@ from torch.distributed.checkpoint.metadata import (
 from torch.distributed.checkpoint.planner import SavePlan, TensorWriteData, WriteItem, WriteItemType
 from transformers import AutoModelForCausalLM, GPT2Config
 
+from evidence import names_in
 from mounting import BINARY
 from refusals import refusal
 from tensors import assert_same_bits
@@ -44,7 +45,7 @@ def below(tensors, prefix):
 def assert_refused(tag, words):
     with pytest.raises(OSError, match=os.strerror(errno.EIO)):
         (tag / ".views/model.safetensors").stat()
-    assert "model.safetensors" not in os.listdir(tag / ".views")
+    assert "model.safetensors" not in names_in(tag / ".views")
     assert words in (tag / ".views/errors.txt").read_text()
     assert words in refusal("consolidate", tag, tag / "out.safetensors")
     assert words in refusal("show", tag, "--joined")
@@ -83,8 +84,8 @@ def tiny_gpt2():
 def test_fsdp_shards_join_and_compare_across_world_sizes(mount):
     tag = shutil.copytree(FIXTURES / "dcp/step-3", mount.path / "two-ranks")
     whole = load_file(FIXTURES / "dcp/reference/step-3.safetensors")
-    assert ".views" not in os.listdir(tag)
-    assert sorted(os.listdir(tag / ".views")) == ["model.safetensors", "optimizer.safetensors"]
+    assert ".views" not in names_in(tag)
+    assert names_in(tag / ".views") == ["model.safetensors", "optimizer.safetensors"]
     model, state = below(whole, "model."), below(whole, "optimizer.state.")
     assert_same_bits(view(tag), model | {"columns": whole["columns"]})
     assert_same_bits(view(tag, "optimizer"), state)
