@@ -242,6 +242,22 @@ def test_bin_shards_and_the_optimizer_beside_them(mount):
     assert_refused(tag, "lacks")
 
 
+def test_a_view_is_as_private_as_what_its_links_lead_to(mount):
+    secret, tag = mount.path / "secret", mount.path / "tag"
+    for folder in (secret, tag):
+        folder.mkdir()
+        folder.chmod(0o755)
+    torch.save({"w": torch.ones(2)}, secret / "w.pt")
+    (tag / "w.pt").symlink_to("../secret/w.pt")
+    for private, mode in [(None, 0o444), (secret, 0o400), (secret / "w.pt", 0o400)]:
+        mount.path.chmod(0o755)
+        secret.chmod(0o755)
+        (secret / "w.pt").chmod(0o644)
+        if private:
+            private.chmod(0o700)
+        assert (tag / ".views/model.safetensors").stat().st_mode & 0o777 == mode
+
+
 def test_single_files(mount, plain):
     weights = {"model.w": torch.randn(3, 4), "step": torch.ones(2), "empty": torch.ones(0, 3)}
     saved = {
@@ -258,6 +274,9 @@ def test_single_files(mount, plain):
     for name in ("last.ckpt", "flat.safetensors"):
         mount.run("consolidate", mount.path / name, plain / name.replace(".", "-"))
         assert_same_bits(load_file(plain / name.replace(".", "-") / "model.safetensors"), weights)
+
+    chunked = shutil.copy(FIXTURES / "flax/chunked.msgpack", mount.path)
+    assert "in chunks" in refusal("consolidate", chunked, plain / "out")
 
     for wrong in (["--dtype", "int8"], ["--view", "ema"], ["--max-shard-size", "0"]):
         command = [BINARY, "consolidate", mount.path / "last.ckpt", plain / "out", *wrong]

@@ -54,6 +54,9 @@ void add_tag_files(Tree& tree, Ino directory, const std::string& folder, Tag& ta
 
 Tag open_tag(Tree& tree, const std::string& path) {
   Tag tag{.path = path, .inode = find_path(tree, path)};
+  if (Tree::is_virtual(tag.inode.ino)) {
+    fail(EINVAL, "{} is virtual; name its tag (show and diff reach its views with --joined)", path);
+  }
   if (S_ISDIR(tag.inode.mode)) {
     add_tag_files(tree, tag.inode.ino, "", tag);
     std::ranges::sort(tag.files, natural_less, &TagFile::path);

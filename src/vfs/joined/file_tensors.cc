@@ -23,6 +23,10 @@ void require_whole_tensor(const StoredFile& file, const formats::Tensor& tensor)
          "torch.distributed.checkpoint",
          file.path, formats::quoted_name(tensor.name));
   }
+  if (file.layout->format == "flax" && path.size() > 1 && path[path.size() - 2].text == "chunks") {
+    fail(ENOTSUP, "{} holds an array in chunks, such as {}, which is not supported", file.path,
+         formats::quoted_name(tensor.name));
+  }
   if (tensor.name.find("@@.") != std::string::npos) {
     fail(ENOTSUP, "{} holds {} in slices, which is not supported; save with pickle protocol 4",
          file.path, formats::quoted_name(tensor.name));

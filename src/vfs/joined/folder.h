@@ -45,6 +45,10 @@ class Folder {
   // All of a small file, such as an index. Throws as open() does, and EFBIG past `limit`.
   std::string read_text(std::string_view path, uint64_t limit) const;
 
+  // Of the files opened so far and the folders on the way to them, the one that the fewest people
+  // may read, or this folder if there are none. Empty if they are private to different people.
+  std::optional<Ino> most_private() const;
+
   // A hash of what the methods above, on this folder and on all that came from it, have seen.
   uint64_t fingerprint() const;
   // Whether they would all see the same now. Thread-safe once the folders are no longer used.

@@ -1,6 +1,5 @@
 #include "vfs/virtual/views_directory.h"
 
-#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -19,11 +18,11 @@ constexpr std::string_view kViewErrorsName = "errors.txt";
 struct JoinedViews {
   struct View {
     std::shared_ptr<const FileView> bytes;  // null if there is a problem
-    Ino source = 0;
     std::string problem;
   };
 
   joined::Folder folder;
+  Ino source = 0;
   uint64_t version = 0;
   std::map<std::string, View, std::less<>> by_name;
 
@@ -36,14 +35,10 @@ struct JoinedViews {
   }
 };
 
-JoinedViews::View make_view(Tree& tree, Ino directory, joined::TensorSet set) {
+JoinedViews::View make_view(Tree& tree, joined::TensorSet set) {
   if (!set.problem.empty()) return {.problem = set.problem};
-  // A view is as private as the shards behind it.
-  const auto filled = std::ranges::find_if(
-      set.tensors, [](const joined::Tensor& tensor) { return !tensor.pieces.empty(); });
-  const Ino source = filled != set.tensors.end() ? filled->pieces[0].file->ino : directory;
   try {
-    return {joined::open_safetensors_view(tree, std::move(set.tensors)), source};
+    return {joined::open_safetensors_view(tree, std::move(set.tensors))};
   } catch (const Error& error) {
     return {.problem = error.what()};
   }
@@ -57,10 +52,14 @@ JoinedViews make_views(Tree& tree, Ino directory) {
   } catch (const Error& error) {
     for (const joined::Part part : joined::kParts) checkpoint.set(part).problem = error.what();
   }
+  // Links and indexes can lead anywhere, so a view is as private as all that is behind it.
+  const std::optional<Ino> lender = views.folder.most_private();
+  views.source = lender.value_or(directory);
   for (const joined::Part part : joined::kParts) {
     joined::TensorSet& set = checkpoint.set(part);
+    if (!lender) set.problem = "its files are private to different users";
     if (set.tensors.empty() && set.problem.empty()) continue;
-    views.by_name[view_name_of(part)] = make_view(tree, directory, std::move(set));
+    views.by_name[view_name_of(part)] = make_view(tree, std::move(set));
   }
   views.version = views.folder.fingerprint();
   return views;
@@ -90,7 +89,7 @@ class ViewFile final : public VirtualNode {
       : views_(std::move(views)), view_(view) {}
 
   bool is_directory() const override { return false; }
-  Ino source() const override { return view_.source; }
+  Ino source() const override { return views_->source; }
   uint64_t version() const override { return views_->version; }
   uint64_t size() const override { return view_.bytes->size(); }
   Slices read(uint64_t offset, uint64_t size) const override {
@@ -105,10 +104,10 @@ class ViewFile final : public VirtualNode {
 
 class ViewErrorsFile final : public VirtualNode {
  public:
-  ViewErrorsFile(Ino directory, std::string text) : directory_(directory), text_(std::move(text)) {}
+  ViewErrorsFile(Ino source, std::string text) : source_(source), text_(std::move(text)) {}
 
   bool is_directory() const override { return false; }
-  Ino source() const override { return directory_; }
+  Ino source() const override { return source_; }
   uint64_t version() const override { return hash64(text_); }
   uint64_t size() const override { return text_.size(); }
   Slices read(uint64_t offset, uint64_t size) const override {
@@ -120,7 +119,7 @@ class ViewErrorsFile final : public VirtualNode {
   }
 
  private:
-  const Ino directory_;
+  const Ino source_;
   const std::string text_;
 };
 
@@ -147,7 +146,8 @@ class ViewsFolder final : public VirtualNode {
     const auto views = current_views(tree_, directory_);
     if (name == kViewErrorsName) {
       std::string text = views->errors();
-      return text.empty() ? nullptr : std::make_shared<ViewErrorsFile>(directory_, std::move(text));
+      return text.empty() ? nullptr
+                          : std::make_shared<ViewErrorsFile>(views->source, std::move(text));
     }
     const auto found = views->by_name.find(name);
     if (found == views->by_name.end()) return nullptr;
