@@ -47,11 +47,11 @@ std::optional<Provenance> provenance_of(Db& db, Ino tag) {
   return parse_provenance(names::xattr(db, tag, kOriginAttribute).value_or(""));
 }
 
-bool is_lossy(Db& db, Ino ino) {
+std::optional<Provenance> lossy_origin(Db& db, Ino ino) {
   for (; ino != 0; ino = names::parent_of(db, ino)) {
-    if (const auto origin = provenance_of(db, ino); origin && origin->lossy) return true;
+    if (auto origin = provenance_of(db, ino); origin && origin->lossy) return origin;
   }
-  return false;
+  return std::nullopt;
 }
 
 }  // namespace ckptfs::ops

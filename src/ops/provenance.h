@@ -35,7 +35,7 @@ std::optional<Provenance> provenance_of(Tree& tree, Ino tag);
 void record_provenance(Db& db, Ino tag, const Provenance& provenance);
 std::optional<Provenance> provenance_of(Db& db, Ino tag);
 
-// Whether it is a lossy tag, or a part of one.
-bool is_lossy(Db& db, Ino ino);
+// That of the lossy tag which it is, or is a part of.
+std::optional<Provenance> lossy_origin(Db& db, Ino ino);
 
 }  // namespace ckptfs::ops

@@ -117,10 +117,12 @@ SnapshotReport report_on_snapshot(Db& db, const std::string& path,
 }
 
 Provenance snapshot_provenance(Db& db, Ino source, Time now) {
+  const Provenance earlier =
+      lossy_origin(db, source).value_or(provenance_of(db, source).value_or(Provenance()));
   return {.made_by = std::string(kSnapshotCommand),
           .inputs = {names::path_of(db, source).value_or("")},
-          .lossy = is_lossy(db, source),
-          .note = provenance_of(db, source).value_or(Provenance()).note,
+          .lossy = earlier.lossy,
+          .note = earlier.note,
           .time = now};
 }
 

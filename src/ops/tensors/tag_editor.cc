@@ -172,7 +172,7 @@ void TagEditor::publish(const Provenance& provenance, const Progress& progress) 
   recorded.time = now;
   for (const std::string& input : provenance.inputs) {
     if (const auto inode = tree_.resolve(input); inode && !recorded.lossy) {
-      recorded.lossy = is_lossy(*tree_.store().index.read(), inode->ino);
+      recorded.lossy = lossy_origin(*tree_.store().index.read(), inode->ino).has_value();
     }
   }
   record_provenance(tree_, top_, recorded);
