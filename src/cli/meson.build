@@ -17,6 +17,8 @@ commands = [
   'apply',
   'sparsify',
   'consolidate',
+  'check',
+  'transfer',
   'verify',
   'gc',
 ]
@@ -26,6 +28,7 @@ cli_sources = [
   'copy_report.cc', 'daemon.cc', 'guests.cc', 'json.cc', 'locate.cc', 'owner.cc', 'quantities.cc',
 ]
 cli_sources += ['diff_report.cc', 'lineage_graph.cc', 'log_page.cc', 'log_text.cc', 'report_text.cc']
+cli_sources += ['warm_start.cc']
 command_list = ''
 foreach name : commands
   cli_sources += 'commands' / name + '.cc'

@@ -18,6 +18,7 @@ ops_sources = files(
 subdir('reports')
 subdir('derive')
 subdir('tensors')
+subdir('transfer')
 subdir('updates')
 ops_lib = static_library('ops', ops_sources, dependencies: [vfs, zlib, json])
 ops = declare_dependency(link_with: ops_lib, dependencies: [vfs])

@@ -1,0 +1,2 @@
+ops_sources += files('comparison.cc', 'row_mover.cc', 'side.cc', 'transfer.cc')
+ops_sources += files('zch_placement.cc', 'zch_tables.cc', 'zch_verdict.cc')
