@@ -29,7 +29,7 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    if collection_path.name == "test_heavy.py" and not config.getoption("--heavy"):
+    if collection_path.name.startswith("test_heavy") and not config.getoption("--heavy"):
         return True
     return None
 

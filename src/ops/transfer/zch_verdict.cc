@@ -99,8 +99,10 @@ class TableJudge {
           name.ends_with(kZchRuntimeMeta)) {
         continue;
       }
-      return fmt::format("{} is left out, but other parts of its rows are not; choose all or none",
-                         name);
+      const auto chosen = std::ranges::find_if(
+          table_.members, [&](const auto* other) { return options_.filter.admits(other->name); });
+      return fmt::format("{} is left out, but {} is not; choose all or none of a table", name,
+                         (*chosen)->name);
     }
     return {};
   }
@@ -178,7 +180,13 @@ class TableJudge {
           "'{1}={0}' if they are this table's, or else --not-per-row '{0}'",
           tensor->name, table_.name);
     }
-    return {};
+    const bool has_embeddings = std::ranges::any_of(table_.members, [&](const auto* member) {
+      return !member->name.starts_with(table_.buffer("_hash_zch_")) &&
+             !member->name.starts_with("optimizer.");
+    });
+    if (has_embeddings) return {};
+    return fmt::format("no tensor with its {} rows of embeddings was found, so they cannot move",
+                       table_.rows());
   }
 
   std::string look_up(const Side& side, const ZchGeometry& geometry, std::string_view role) {

@@ -4,7 +4,8 @@
 
 namespace ckptfs::ops {
 
-// Decides what a transfer must do with one of the target's tables. Thread-safe.
+// Decides what a transfer must do with one of the target's tables, of which the filter admits at
+// least one tensor. Thread-safe.
 TableMatch judge_table(const Side& source, const Side& target, const ZchTable& table,
                        const ComparisonOptions& options);
 
