@@ -244,3 +244,14 @@ def test_every_piece_of_a_sharded_target_is_written(mount, run):
     for view in (".views/model.safetensors", ".views/optimizer.safetensors"):
         new = (mount.path / "new" / view).read_bytes()
         assert new == (source / view).read_bytes() != (target / view).read_bytes()
+
+
+def test_a_deepspeed_checkpoint_is_a_source_but_no_target(mount):
+    run = shutil.copytree(FIXTURES / "deepspeed/2-ranks/zero3", mount.path / "run")
+    old, joined, new = run / "global_step2", mount.path / "old.safetensors", mount.path / "new"
+    assert "DeepSpeed ZeRO-3" in refusal("transfer", run, old, "--into", new)
+    mount.run("consolidate", old, joined)
+    mount.run("transfer", run, joined, "--into", new)
+    assert (
+        new.read_bytes() == (run / ".views/model.safetensors").read_bytes() != joined.read_bytes()
+    )
