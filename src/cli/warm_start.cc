@@ -34,7 +34,8 @@ auto parse_table_setting(const Arguments& arguments, std::string_view flag, Pars
       fail(EINVAL, "{}: {}", flag, error.what());
     }
   }
-  std::ranges::stable_partition(setting, [](const auto& entry) { return entry.first != "*"; });
+  std::stable_partition(setting.begin(), setting.end(),
+                        [](const auto& entry) { return entry.first != "*"; });
   return setting;
 }
 
