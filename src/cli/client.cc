@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cli/console.h"
 #include "cli/owner.h"
+#include "cli/remote_options.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -85,6 +86,7 @@ std::unique_ptr<Owner> try_to_own(const std::string& store, const Command& comma
     auto owner = std::make_unique<Owner>(
         store,
         StoreOptions{.create = command.creates_store, .read_only = read_only, .background = false});
+    if (command.creates_store) warn_of_network_disk(store, output);
     if (read_only) output.note("this user may not change the store, so it is open read-only");
     return owner;
   } catch (const Error& error) {

@@ -33,6 +33,7 @@ enum class Kind {
   // in the store.
   input_anywhere,
   output_anywhere,
+  remote,  // s3://bucket/prefix or a folder; see remote_options.h
 };
 
 struct Parameter {
@@ -55,7 +56,7 @@ inline constexpr Parameter kAnyPathInMount{.name = "DIR",
                                            .optional = true};
 
 // To add a command, write commands/NAME.cc with `Command NAME_command()` and list NAME in
-// meson.build. Set exactly one of the two functions; both throw Error to fail.
+// meson.build. Set one of the two functions; both throw Error to fail.
 struct Command {
   std::string_view name;
   std::string_view summary;
@@ -68,6 +69,8 @@ struct Command {
   Exit (*run_on_tree)(Tree& tree, const Arguments& arguments, Output& output) = nullptr;
   // Runs in the process that the user started.
   Exit (*run_here)(const Arguments& arguments, Output& output) = nullptr;
+  // For a command with both: the option that chooses run_here.
+  std::string_view runs_here_with;
   bool creates_store = false;
   // Runs first when the store has no owner yet. Throws EBUSY if it turns out to have one.
   void (*before_opening)(const std::string& store, const Arguments& arguments,

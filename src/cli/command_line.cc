@@ -94,7 +94,9 @@ const Command* parse(int argc, char** argv, Arguments& arguments) {
 Exit run_parsed(const Command& command, Arguments& arguments, Output& output) {
   arguments.terminal_columns = terminal_columns(STDOUT_FILENO);
   locate_host_paths(command, arguments);
-  if (command.run_here != nullptr) return command.run_here(arguments, output);
+  if (command.run_on_tree == nullptr || arguments.has(command.runs_here_with)) {
+    return command.run_here(arguments, output);
+  }
   const std::string store =
       locate_store(command, arguments.find(kStoreOption.name), arguments, output);
   return run_on_store(store, command, arguments, output);

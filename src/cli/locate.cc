@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/remote_options.h"
 #include "fuse/mount_table.h"
 
 namespace ckptfs::cli {
@@ -126,6 +127,7 @@ void locate_host_paths(const Command& command, Arguments& arguments) {
     for (std::string& path : given->second) {
       if (parameter.kind == Kind::input_path) path = real_path(path);
       if (parameter.kind == Kind::output_path) path = real_new_path(path);
+      if (parameter.kind == Kind::remote) resolve_remote(path, arguments);
     }
   }
 }
@@ -152,7 +154,7 @@ std::string locate_store(const Command& command, const std::optional<std::string
                               mount->mount_point));
     }
   }
-  for (const Kind kind : {Kind::input_path, Kind::output_path}) {
+  for (const Kind kind : {Kind::input_path, Kind::output_path, Kind::remote}) {
     for (const std::string& path : command.values_of(kind, arguments)) {
       check_apart_from_store(path, kind, found);
     }

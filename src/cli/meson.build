@@ -19,16 +19,18 @@ commands = [
   'consolidate',
   'check',
   'transfer',
+  'push',
+  'pull',
   'verify',
   'gc',
 ]
 
 cli_sources = [
   'arguments.cc', 'channel.cc', 'client.cc', 'command.cc', 'command_line.cc', 'console.cc',
-  'copy_report.cc', 'daemon.cc', 'guests.cc', 'json.cc', 'locate.cc', 'owner.cc', 'quantities.cc',
+  'copy_report.cc', 'daemon.cc', 'diff_report.cc', 'guests.cc', 'json.cc', 'lineage_graph.cc',
+  'locate.cc', 'log_page.cc', 'log_text.cc', 'owner.cc', 'quantities.cc', 'remote_options.cc',
+  'report_text.cc', 'warm_start.cc',
 ]
-cli_sources += ['diff_report.cc', 'lineage_graph.cc', 'log_page.cc', 'log_text.cc', 'report_text.cc']
-cli_sources += ['warm_start.cc']
 command_list = ''
 foreach name : commands
   cli_sources += 'commands' / name + '.cc'
@@ -37,5 +39,5 @@ endforeach
 configure_file(output: 'command_list.h', configuration: {'CKPTFS_COMMANDS(X)': command_list})
 
 cli_lib = static_library('cli', cli_sources,
-  dependencies: [fuse_adapter, ops, json, dependency('CLI11', include_type: 'system')])
-cli = declare_dependency(link_with: cli_lib, dependencies: [fuse_adapter, ops])
+  dependencies: [fuse_adapter, remote, json, dependency('CLI11', include_type: 'system')])
+cli = declare_dependency(link_with: cli_lib, dependencies: [fuse_adapter, remote])

@@ -7,16 +7,34 @@
 #include "fuse/change_notice.h"
 
 namespace ckptfs::cli {
+namespace {
+
+StoreOptions with_remotes(StoreOptions options) {
+  options.make_remote_files = remote::Remotes::make;
+  return options;
+}
+
+}  // namespace
 
 Owner::Owner(const std::string& store, const StoreOptions& options)
-    : store_(store), tree_(store, options) {}
+    : store_(store), tree_(store, with_remotes(options)) {}
 
 Owner::~Owner() {
+  if (mirror_) mirror_->stop();
   if (guests_) watchers_ = guests_->close(Guests::Running::cancel);
+}
+
+void Owner::mirror(const std::string& url, bool pushes, std::optional<uint64_t> cache_bytes) {
+  if (cache_bytes) remote::Remotes::of(tree_).cache().set_disk_limit(*cache_bytes);
+  mirror_.emplace(tree_, url, pushes);
 }
 
 void Owner::mount(const MountOptions& options, std::function<void()> on_end) {
   session_.emplace(tree_, options, std::move(on_end));
+  if (!mirror_) return;
+  mirror_->start([this](const std::vector<std::string>& paths) {
+    return std::make_shared<ChangeNotice>(*session_, tree_, paths);
+  });
 }
 
 void Owner::admit_guests() {

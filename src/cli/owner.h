@@ -5,6 +5,7 @@
 
 #include "cli/guests.h"
 #include "fuse/session.h"
+#include "remote/mirror.h"
 
 namespace ckptfs::cli {
 
@@ -19,6 +20,8 @@ class Owner {
   Owner& operator=(const Owner&) = delete;
   ~Owner();
 
+  // Shows a remote's tags, and from mount() on keeps in step with it. Call it before mount().
+  void mirror(const std::string& url, bool pushes, std::optional<uint64_t> cache_bytes);
   // Call it before admit_guests().
   void mount(const MountOptions& options, std::function<void()> on_end);
   // Where no socket can be made, as on a read-only disk, it logs that and carries on.
@@ -34,6 +37,7 @@ class Owner {
   std::vector<Channel> watchers_;  // they learn from its destruction that the store is free
   Tree tree_;
   std::optional<Session> session_;
+  std::optional<remote::Mirror> mirror_;
   std::optional<Guests> guests_;
 };
 

@@ -23,7 +23,8 @@ int errno_for_current_exception(const char* action, Ino ino) noexcept {
     throw;
   } catch (const Error& error) {
     // ENOSYS would make the kernel skip this kind of request from now on, fsync included.
-    const bool is_io = error.is_damage() || error.code() == EIO || error.code() == ENOSYS;
+    const bool is_io = error.is_damage() || error.code() == EIO || error.code() == ENOSYS ||
+                       error.code() == EREMOTEIO;
     if (!is_io && error.code() > 0) return error.code();
     log_failure(action, ino, error);
   } catch (const std::bad_alloc&) {

@@ -260,4 +260,12 @@ void visit_checkpoints(Tree& tree, const std::string& path, Newest order,
   }
 }
 
+std::vector<std::string> checkpoint_paths(Tree& tree) {
+  std::vector<std::string> paths;
+  for (Series& series : CandidateSearch(SearchDepth::every_folder).run({tree, "", kRootIno})) {
+    for (Candidate& candidate : series) paths.push_back(std::move(candidate.path));
+  }
+  return paths;
+}
+
 }  // namespace ckptfs::ops

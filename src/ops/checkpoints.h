@@ -35,4 +35,7 @@ void visit_checkpoints(Tree& tree, const std::string& path, Newest order,
                        const std::function<bool(const Checkpoint&)>& visit,
                        SearchDepth depth = SearchDepth::until_steps);
 
+// The paths of all the tree's checkpoints, whole or not, in no order.
+std::vector<std::string> checkpoint_paths(Tree& tree);
+
 }  // namespace ckptfs::ops

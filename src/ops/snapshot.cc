@@ -19,7 +19,8 @@ namespace {
 
 Ino insert_sharing(Store& store, Db& db, Inode inode) {
   // A packed content cannot change, so not even its manifest is read.
-  if (db.number("SELECT staged FROM contents WHERE id = ?", {inode.content}) != 0) {
+  if (db.number("SELECT staged OR remote IS NOT NULL FROM contents WHERE id = ?",
+                {inode.content}) != 0) {
     inode.content = share_content(db, *store.contents.open(inode.content), Flaw::interrupted);
   }
   return names::insert_copy(db, inode);

@@ -40,8 +40,9 @@ Core::Core(const std::string& path, const StoreOptions& requested)
       index(folder, options.read_only),
       packs(folder),
       decoder(index, packs),
-      cache(decoder, options.cache_bytes, options.threads),
-      contents({folder, index, decoder, cache, options.read_only}),
+      cache([this](BlockId id) { return decoder.decode(id); }, options.cache_bytes,
+            options.threads),
+      contents({folder, index, decoder, cache, remote_files, options.read_only}),
       workers(options.threads, ThreadPool::Priority::low),
       retention{options.keep.value_or(index.read()->setting("keep")),
                 options.trash.value_or(index.read()->setting("trash"))} {}

@@ -24,8 +24,9 @@ struct Core {
   BlockCache cache;
   Contents contents;
   InodePins pins;
-  ThreadPool workers;   // for packing and collection, at low priority
-  Retention retention;  // fixed once the store is open
+  ThreadPool workers;                         // for packing and collection, at low priority
+  Retention retention;                        // fixed once the store is open
+  std::unique_ptr<RemoteFiles> remote_files;  // may be null; last, since it uses the rest
 };
 
 // Called often during long work, from any thread, with the bytes just dealt with. It throws to

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "base/os.h"
 
 namespace ckptfs {
+
+struct Core;
+class RemoteFiles;
 
 inline constexpr uint32_t kKeepAll = UINT32_MAX;
 
@@ -25,6 +29,8 @@ struct StoreOptions {
   bool background = true;
   std::optional<uint32_t> keep;  // unset: as the store remembers
   std::optional<Time> trash;
+  // Without it, files that are only on a remote cannot be read.
+  std::function<std::unique_ptr<RemoteFiles>(Core&)> make_remote_files;
 };
 
 }  // namespace ckptfs

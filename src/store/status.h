@@ -23,12 +23,13 @@ struct Status {
   uint64_t stored_bytes = 0;   // all that the store takes on disk
   uint64_t pending_bytes = 0;  // written and not yet packed
   uint64_t pending_files = 0;
-  uint64_t trash_files = 0;     // deleted, and still restorable
-  uint64_t trash_bytes = 0;     // stored for them alone
-  uint64_t version_files = 0;   // overwritten, and still restorable
-  uint64_t version_bytes = 0;   // stored for them and for no present file
-  bool throttling = false;      // writers are waiting for packing to catch up
-  uint64_t blocks_decoded = 0;  // for readers, since the store was opened
+  uint64_t remote_only_bytes = 0;  // of the logical ones
+  uint64_t trash_files = 0;        // deleted, and still restorable
+  uint64_t trash_bytes = 0;        // stored for them alone
+  uint64_t version_files = 0;      // overwritten, and still restorable
+  uint64_t version_bytes = 0;      // stored for them and for no present file
+  bool throttling = false;         // writers are waiting for packing to catch up
+  uint64_t blocks_decoded = 0;     // for readers, since the store was opened
   std::vector<UncodedFile> uncoded;
   std::vector<std::string> errors;  // from background work, while their cause lasts
 };

@@ -9,6 +9,7 @@
 namespace ckptfs {
 
 Store::Store(const std::string& path, const StoreOptions& requested) : Core(path, requested) {
+  if (options.make_remote_files) remote_files = options.make_remote_files(*this);
   if (!options.read_only) recover();
   upkeep_ = std::make_unique<Upkeep>(*this);
 }

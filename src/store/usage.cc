@@ -23,7 +23,8 @@ class Tally {
     uint64_t bytes = 0;
     for (const ContentId id : contents) {
       if (!contents_.insert(id).second) continue;
-      Rows row = db_.query("SELECT staged, size, manifest FROM contents WHERE id = ?", {id});
+      Rows row = db_.query(
+          "SELECT staged, size, manifest FROM contents WHERE id = ? AND remote IS NULL", {id});
       if (!row.next()) continue;
       if (row.number(0) != 0) {
         bytes += row.number(1);
@@ -84,12 +85,13 @@ Status measure_usage(Core& core) {
   {
     const auto db = core.index.read();
     Rows totals = db->query(
-        "SELECT count(*), sum(size) FROM inodes LEFT JOIN contents ON contents.id = content "
-        "WHERE links > 0 AND mode & ? = ?",
+        "SELECT count(*), sum(size), sum(size * (remote IS NOT NULL)) "
+        "FROM inodes LEFT JOIN contents ON contents.id = content WHERE links > 0 AND mode & ? = ?",
         {S_IFMT, S_IFREG});
     totals.next();
     status.files = totals.number(0);
     status.logical_bytes = totals.number(1);
+    status.remote_only_bytes = totals.number(2);
     for (Rows rows = db->query("SELECT id, size FROM contents WHERE staged"); rows.next();) {
       // A file that is being written has grown since its size was recorded.
       const auto held = core.contents.find_held(rows.number(0));

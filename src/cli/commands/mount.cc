@@ -10,6 +10,7 @@
 #include "cli/daemon.h"
 #include "cli/owner.h"
 #include "cli/quantities.h"
+#include "cli/remote_options.h"
 #include "fuse/mount_table.h"
 #include "fuse/unmount.h"
 
@@ -20,7 +21,8 @@ constexpr unsigned kMostThreads = 1024;
 
 StoreOptions store_options_of(const Arguments& arguments) {
   StoreOptions options;
-  options.read_only = arguments.has("--read-only");
+  // A remote's names must be written down, so then only the kernel refuses changes.
+  options.read_only = arguments.has("--read-only") && !arguments.has("--remote");
   options.create = !options.read_only;
   if (const auto text = arguments.find("--cache")) options.cache_bytes = parse_size(*text);
   if (const auto text = arguments.find("--threads")) options.threads = parse_count(*text);
@@ -43,6 +45,17 @@ void check_folders_apart(const MountOptions& mount) {
   if (path_below(mount.store, mount.mount_point)) {
     fail(EINVAL, "the mount point {} is inside the store; choose a folder outside it",
          mount.mount_point);
+  }
+}
+
+void check_remote_options(const Arguments& arguments, const MountOptions& mount) {
+  const std::optional<std::string> url = arguments.find("--remote");
+  for (const std::string_view option : {"--push", "--remote-cache"}) {
+    if (arguments.has(option) && !url) fail(EINVAL, "{} needs --remote REMOTE", option);
+  }
+  if (arguments.has("--push") && mount.read_only) fail(EINVAL, "choose --push or --read-only");
+  if (url && (path_below(mount.store, *url) || path_below(mount.mount_point, *url))) {
+    fail(EINVAL, "the remote {} is inside the store or its mount; choose a folder outside", *url);
   }
 }
 
@@ -143,9 +156,10 @@ Exit run_mount(const Arguments& arguments, Output& output) {
   const StoreOptions options = store_options_of(arguments);
   const MountOptions mount{.store = arguments.value("STORE"),
                            .mount_point = arguments.value("DIR"),
-                           .read_only = options.read_only,
+                           .read_only = arguments.has("--read-only"),
                            .allow_other = arguments.has("--allow-other")};
   check_folders_apart(mount);
+  check_remote_options(arguments, mount);
   check_fuse_device();
   if (!holds_stale_mount(mount.mount_point)) check_empty_or_missing(mount);
 
@@ -159,6 +173,12 @@ Exit run_mount(const Arguments& arguments, Output& output) {
   const bool is_new = !is_store(mount.store);
   const std::unique_ptr<Owner> owner = own_store_and_log(mount.store, options, foreground);
   if (is_new) output.note(fmt::format("created a new store at {}", mount.store));
+  warn_of_network_disk(mount.store, output);
+  if (const auto url = arguments.find("--remote")) {
+    const auto cache = arguments.find("--remote-cache");
+    owner->mirror(*url, arguments.has("--push"),
+                  cache ? std::optional(parse_size(*cache)) : std::nullopt);
+  }
   prepare_mount_point(mount, output);
   owner->mount(mount, [&stop] { stop.make(); });
   owner->admit_guests();
@@ -177,7 +197,8 @@ Command mount_command() {
       .details =
           "Creates either folder if it is missing, and returns once the mount is serving. The\n"
           "store remembers --keep and --trash. Errors from then on go to STORE/log.",
-      .examples = {"ckptfs mount store ckpt", "ckptfs mount store ckpt --cache 2G --trash 1h"},
+      .examples = {"ckptfs mount store ckpt", "ckptfs mount store ckpt --cache 2G --trash 1h",
+                   "ckptfs mount store ckpt --remote s3://bucket/project --push"},
       .parameters =
           {{"STORE", Kind::input_path, "The folder that holds the packed data"},
            {"DIR", Kind::input_path, "The mount point: a new or empty folder"},
@@ -187,7 +208,11 @@ Command mount_command() {
            {"--cache", Kind::size, "Memory for decoded blocks (default 512M)", "SIZE"},
            {"--threads", Kind::count, "Threads that code blocks (default: one per CPU)", "N"},
            {"--keep", Kind::count_or_all, "Old versions kept of each file (default 1)", "N|all"},
-           {"--trash", Kind::duration, "How long deleted files are kept (default 10m)", "TIME"}},
+           {"--trash", Kind::duration, "How long deleted files are kept (default 10m)", "TIME"},
+           {"--remote", Kind::remote, "Also show the tags of s3://bucket/prefix or a folder",
+            "REMOTE"},
+           {"--push", Kind::flag, "Upload each finished tag to that remote"},
+           {"--remote-cache", Kind::size, "Disk for bytes fetched from it (default 4G)", "SIZE"}},
       .run_here = run_mount};
 }
 

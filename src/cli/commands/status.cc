@@ -3,16 +3,45 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/quantities.h"
+#include "cli/remote_options.h"
+#include "remote/mirror.h"
 
 namespace ckptfs::cli {
 namespace {
 
 double ratio_of(const Status& status) {
   if (status.stored_bytes == 0) return 0;
-  return static_cast<double>(status.logical_bytes) / static_cast<double>(status.stored_bytes);
+  return static_cast<double>(status.logical_bytes - status.remote_only_bytes) /
+         static_cast<double>(status.stored_bytes);
 }
 
-Json status_as_json(const Status& status) {
+uint64_t unpushed_bytes(const remote::MirrorStatus& mirror) {
+  uint64_t bytes = 0;
+  for (const remote::Unpushed& one : mirror.unpushed) bytes += one.bytes;
+  return bytes;
+}
+
+Json mirror_as_json(const remote::MirrorStatus& mirror) {
+  return Json::object({{"url", mirror.url},
+                       {"push", mirror.pushes},
+                       {"unpushed_bytes", unpushed_bytes(mirror)},
+                       {"unpushed", unpushed_as_json(mirror.unpushed)},
+                       {"conflicts", conflicts_as_json(mirror.conflicts)},
+                       {"fetched_bytes", mirror.fetched_bytes},
+                       {"sent_bytes", mirror.sent_bytes}});
+}
+
+void print_mirror(const remote::MirrorStatus& mirror, const Arguments& arguments, Output& output) {
+  output.line(fmt::format("Unpushed {:>10}  not yet on {}{}", format_size(unpushed_bytes(mirror)),
+                          mirror.url, mirror.pushes ? "" : "; this mount has no --push"));
+  for (const remote::Unpushed& one : mirror.unpushed) {
+    output.line(fmt::format("  {} ({}){}{}", arguments.shown(one.path), format_size(one.bytes),
+                            one.reason.empty() ? "" : ": ", one.reason));
+  }
+  for (const auto& conflict : mirror.conflicts) output.line(describe_conflict(conflict));
+}
+
+Json status_as_json(const Status& status, const std::optional<remote::MirrorStatus>& mirror) {
   std::vector<Json> uncoded;
   uncoded.reserve(status.uncoded.size());
   for (const UncodedFile& file : status.uncoded) {
@@ -24,6 +53,7 @@ Json status_as_json(const Status& status) {
                        {"stored_bytes", status.stored_bytes},
                        {"pending_bytes", status.pending_bytes},
                        {"pending_files", status.pending_files},
+                       {"remote_only_bytes", status.remote_only_bytes},
                        {"trash_bytes", status.trash_bytes},
                        {"trash_files", status.trash_files},
                        {"version_bytes", status.version_bytes},
@@ -32,6 +62,7 @@ Json status_as_json(const Status& status) {
                        {"ratio", ratio_of(status)},
                        {"blocks_decoded", status.blocks_decoded},
                        {"uncoded", Json::array(uncoded)},
+                       {"remote", mirror ? mirror_as_json(*mirror) : Json()},
                        {"errors", Json::strings(status.errors)}});
 }
 
@@ -42,6 +73,10 @@ void print_status(const Status& status, const Arguments& arguments, Output& outp
   output.line(fmt::format("Pending  {:>10}  in {} not yet packed",
                           format_size(status.pending_bytes),
                           counted(status.pending_files, "file")));
+  if (status.remote_only_bytes > 0) {
+    output.line(fmt::format("Remote   {:>10}  fetched when read; `ckptfs pull` makes it local",
+                            format_size(status.remote_only_bytes)));
+  }
   if (status.trash_files > 0) {
     output.line(fmt::format("Trash    {:>10}  for {}", format_size(status.trash_bytes),
                             counted(status.trash_files, "deleted file")));
@@ -58,17 +93,23 @@ void print_status(const Status& status, const Arguments& arguments, Output& outp
     output.line(fmt::format("  {} ({}): {}", arguments.shown(file.path), format_size(file.size),
                             file.reason));
   }
-  if (!status.errors.empty()) output.line("Errors:");
-  for (const std::string& error : status.errors) output.line("  " + error);
 }
 
 Exit run_status(Tree& tree, const Arguments& arguments, Output& output) {
-  const Status status = tree.status();
-  if (arguments.has("--json")) {
-    output.json(status_as_json(status));
-  } else {
-    print_status(status, arguments, output);
+  Status status = tree.status();
+  std::optional<remote::MirrorStatus> mirror;
+  if (remote::Mirror* own = remote::Remotes::of(tree).mirror) {
+    mirror = own->status();
+    status.errors.insert(status.errors.end(), mirror->errors.begin(), mirror->errors.end());
   }
+  if (arguments.has("--json")) {
+    output.json(status_as_json(status, mirror));
+    return Exit::done;
+  }
+  print_status(status, arguments, output);
+  if (mirror) print_mirror(*mirror, arguments, output);
+  if (!status.errors.empty()) output.line("Errors:");
+  for (const std::string& error : status.errors) output.line("  " + error);
   return Exit::done;
 }
 

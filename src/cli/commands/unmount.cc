@@ -27,9 +27,9 @@ std::vector<MountEntry> mounts_to_end(const Arguments& arguments) {
 
 void finish_packing(const std::string& store, Output& output) {
   try {
-    run_on_store(store, command_named("sync"), {}, output);
+    run_on_store(store, command_named("sync"), {.values = {{"--uploads", {}}}}, output);
   } catch (const Error& error) {
-    fail(error.code(), "{}. Still mounted: `ckptfs unmount --now` leaves packing to the next mount",
+    fail(error.code(), "{}. Still mounted: `ckptfs unmount --now` leaves that to the next mount",
          error.what());
   }
 }
@@ -67,17 +67,18 @@ Exit run_unmount(const Arguments& arguments, Output& output) {
 }  // namespace
 
 Command unmount_command() {
-  return {.name = "unmount",
-          .summary = "Finish packing, unmount, and wait until the store is free",
-          .details = "Also clears a stale mount point, whose process has died.",
-          .examples = {"ckptfs unmount ckpt", "ckptfs unmount --now --store store"},
-          .parameters = {{.name = "DIR",
-                          .kind = Kind::input_path,
-                          .help = "The mount point, or a path inside it",
-                          .optional = true},
-                         {"--now", Kind::flag, "Leave packing to the next mount; nothing is lost"},
-                         {"--store", Kind::input_path, "Unmount this store instead", "STORE"}},
-          .run_here = run_unmount};
+  return {
+      .name = "unmount",
+      .summary = "Finish packing and pushing, unmount, and wait until the store is free",
+      .details = "Also clears a stale mount point, whose process has died.",
+      .examples = {"ckptfs unmount ckpt", "ckptfs unmount --now --store store"},
+      .parameters = {{.name = "DIR",
+                      .kind = Kind::input_path,
+                      .help = "The mount point, or a path inside it",
+                      .optional = true},
+                     {"--now", Kind::flag, "Leave that work to the next mount; nothing is lost"},
+                     {"--store", Kind::input_path, "Unmount this store instead", "STORE"}},
+      .run_here = run_unmount};
 }
 
 }  // namespace ckptfs::cli

@@ -12,8 +12,8 @@ constexpr uint64_t kEntryOverhead = 512;
 
 }  // namespace
 
-BlockCache::BlockCache(BlockDecoder& decoder, uint64_t capacity, unsigned threads)
-    : decoder_(decoder),
+BlockCache::BlockCache(DecodeBlock decode, uint64_t capacity, unsigned threads)
+    : decode_(std::move(decode)),
       capacity_(capacity),
       reach_(std::min(capacity / 4, threads * kReachPerThread)),
       pool_(threads, ThreadPool::Priority::normal) {}
@@ -47,7 +47,7 @@ void BlockCache::prefetch(BlockId id) {
 void BlockCache::fill(BlockId id, Entry& entry) {
   if (entry.started.test_and_set()) return;
   try {
-    const Block block = std::make_shared<const Buffer>(decoder_.decode(id));
+    const Block block = std::make_shared<const Buffer>(decode_(id));
     ++blocks_decoded_;
     {
       const std::lock_guard lock(mutex_);

@@ -16,7 +16,7 @@ class BlockCache {
  public:
   using Block = std::shared_ptr<const Buffer>;
 
-  BlockCache(BlockDecoder& decoder, uint64_t capacity, unsigned threads);
+  BlockCache(DecodeBlock decode, uint64_t capacity, unsigned threads);
 
   // `taken` is how much of the block the caller hands on. Once all of it has been, the kernel holds
   // a copy, so the block makes way early and its memory is reused while it is still warm.
@@ -51,7 +51,7 @@ class BlockCache {
   void place(BlockId id, Entry& entry);
   void evict(Queue& queue, uint64_t limit);
 
-  BlockDecoder& decoder_;
+  const DecodeBlock decode_;
   const uint64_t capacity_;
   const uint64_t reach_;
   std::atomic<uint64_t> blocks_decoded_ = 0;

@@ -5,6 +5,14 @@
 
 namespace ckptfs {
 
+using DecodeBlock = std::function<Buffer(BlockId)>;
+
+// Applies `links` in turn to `block`, which holds the base of the first or is empty if that has
+// none. Throws a damage error unless the result has the last link's hash.
+Buffer decode_links(std::span<const BlockRecord> links, Buffer block,
+                    const std::function<Slice(const BlockRecord&)>& payload_of,
+                    const DecodeBlock& decode_extra);
+
 // Decodes blocks from the packs on disk, checking every payload and the result. It caches nothing,
 // so what it returns is proof that the stored bytes are sound. Thread-safe.
 class BlockDecoder {

@@ -19,6 +19,12 @@ Content::Content(const Services& services, ContentId id, Flaw flaw, Manifest man
   manifest_ = std::make_shared<const Manifest>(std::move(manifest));
 }
 
+Content::Content(const Services& services, ContentId id, uint64_t size, ByteView remote_reference)
+    : Content(services, id, Flaw::none, Staged{.sealed = true}) {
+  staged_.overlay = staged_.durable = {.size = size, .inherited = size};
+  remote_reference_.assign(remote_reference.begin(), remote_reference.end());
+}
+
 uint64_t Content::size() const {
   const std::shared_lock lock(mutex_);
   return manifest_ ? manifest_->map.file_size() : staged_.overlay.size;
@@ -67,7 +73,16 @@ std::shared_ptr<File> Content::staging_file(bool create) const {
   return file_ = os.open(path, services_.read_only ? Os::Open::read : writable);
 }
 
+std::shared_ptr<const FileView> Content::remote_view() const {
+  if (!services_.remote_files) fail(EREMOTEIO, "the file is only on a remote");
+  if (const std::lock_guard lock(lazy_mutex_); remote_view_) return remote_view_;
+  const auto view = services_.remote_files->open(remote_reference_);
+  const std::lock_guard lock(lazy_mutex_);
+  return remote_view_ = view;
+}
+
 Slices Content::read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) const {
+  if (is_remote()) return remote_view()->read_slices(offset, size, ahead);
   std::shared_lock lock(mutex_);
   if (const auto manifest = manifest_) {
     lock.unlock();
@@ -95,6 +110,7 @@ Slices Content::read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) co
 }
 
 std::shared_ptr<const formats::Layout> Content::layout() const {
+  if (is_remote()) return remote_view()->layout();
   const uint64_t now = generation();
   if (const std::lock_guard lock(lazy_mutex_); layout_ && layout_generation_ == now) return layout_;
   std::shared_ptr<const formats::Layout> found;
@@ -145,6 +161,7 @@ Content::Untouched Content::untouched() const {
 }
 
 Flaw Content::flaw() const {
+  if (is_remote()) return Flaw::none;  // Only whole files are pushed.
   if (const std::shared_lock lock(mutex_); manifest_ || staged_.open) {
     return manifest_ ? flaw_ : Flaw::writing;
   }

@@ -4,7 +4,7 @@
 
 #include "store/contents/overlay.h"
 #include "store/contents/packed_file.h"
-#include "store/file_view.h"
+#include "store/contents/remote_files.h"
 #include "store/inode.h"
 
 namespace ckptfs {
@@ -19,7 +19,8 @@ enum class Flaw : uint8_t {
 };
 
 // One version of a file's bytes. It starts staged and writable, may be sealed against further
-// writes, and ends packed. Thread-safe; its lock may be taken inside an index transaction.
+// writes, and ends packed. Or it is remote, and stays so. Thread-safe; its lock may be taken inside
+// an index transaction.
 class Content final : public FileView {
  public:
   // The parts of the store that a content borrows.
@@ -28,6 +29,7 @@ class Content final : public FileView {
     Index& index;
     BlockDecoder& decoder;
     BlockCache& cache;
+    const std::unique_ptr<RemoteFiles>& remote_files;
     bool read_only;
   };
   struct Staged {
@@ -46,6 +48,7 @@ class Content final : public FileView {
 
   Content(const Services& services, ContentId id, Flaw flaw, Staged staged);
   Content(const Services& services, ContentId id, Flaw flaw, Manifest manifest);
+  Content(const Services& services, ContentId id, uint64_t size, ByteView remote_reference);
 
   ContentId id() const { return id_; }
   uint64_t size() const override;
@@ -53,7 +56,8 @@ class Content final : public FileView {
   Slices read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) const override;
   std::shared_ptr<const formats::Layout> layout() const override;
 
-  // Null while staged.
+  bool is_remote() const { return !remote_reference_.empty(); }
+  // Null unless it is packed.
   std::shared_ptr<const Manifest> manifest() const;
   Flaw flaw() const;
   // The flaw that the file has if `layout` is its layout.
@@ -94,10 +98,12 @@ class Content final : public FileView {
 
  private:
   std::shared_ptr<File> staging_file(bool create) const;
+  std::shared_ptr<const FileView> remote_view() const;
   bool begin_change();
 
   const Services& services_;
   const ContentId id_;
+  Bytes remote_reference_;  // never changes
   std::atomic<Time> durable_at_;
 
   // Locks are taken in the order in which they are declared, and a child's before its parent's.
@@ -115,6 +121,7 @@ class Content final : public FileView {
 
   mutable std::mutex lazy_mutex_;
   mutable std::shared_ptr<File> file_;
+  mutable std::shared_ptr<const FileView> remote_view_;
   mutable std::shared_ptr<const formats::Layout> layout_;
   mutable uint64_t layout_generation_ = 0;
 };

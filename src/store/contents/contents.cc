@@ -67,10 +67,13 @@ std::shared_ptr<Content> Contents::load(ContentId id) {
   {
     const auto db = services_.index.read();
     Rows row = db->query(
-        "SELECT staged, flaw, manifest, written, synced, sealed, parent, writing FROM contents "
-        "WHERE id = ?",
+        "SELECT staged, flaw, manifest, written, synced, sealed, parent, writing, size, remote "
+        "FROM contents WHERE id = ?",
         {id});
     if (!row.next()) fail(ENOENT, "content {} is no longer in the store", id);
+    if (!row.blob(9).empty()) {
+      return std::make_shared<Content>(services_, id, row.number(8), row.blob(9));
+    }
     flaw = static_cast<Flaw>(row.number(1));
     if (row.number(0) == 0) {
       return std::make_shared<Content>(services_, id, flaw, Manifest::parse(row.blob(2)));
@@ -105,6 +108,13 @@ ContentId Contents::insert(Db& db, Content* parent) {
       "INSERT INTO contents (size, staged, sealed, parent, written, synced, writing, flaw) "
       "VALUES (?, 1, 0, ?, ?3, ?3, 1, 0)",
       {size, parent != nullptr ? parent->id() : 0, overlay});
+}
+
+ContentId Contents::insert_remote(Db& db, uint64_t size, ByteView reference) {
+  return db.insert(
+      "INSERT INTO contents (size, staged, sealed, parent, writing, flaw, remote) "
+      "VALUES (?, 0, 1, 0, 0, 0, ?)",
+      {size, reference});
 }
 
 std::vector<ContentId> Contents::staged() const {

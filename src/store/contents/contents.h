@@ -21,6 +21,8 @@ class Contents {
   std::shared_ptr<Content> find_held(ContentId id);
   // Adds the row of a new staged content that shows all of `parent`, if any, and seals the parent.
   static ContentId insert(Db& db, Content* parent);
+  // `reference` is for RemoteFiles::open().
+  static ContentId insert_remote(Db& db, uint64_t size, ByteView reference);
 
   // The staged contents, oldest first.
   std::vector<ContentId> staged() const;

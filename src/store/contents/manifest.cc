@@ -7,8 +7,6 @@
 namespace ckptfs {
 namespace {
 
-constexpr uint64_t kManifestLimit = kGiB;
-
 void write_ids(WireWriter& writer, const std::vector<BlockId>& ids) {
   writer.number(ids.size());
   BlockId previous = 0;
@@ -120,8 +118,8 @@ Bytes Manifest::serialize() const {
   return compress_metadata(writer.bytes());
 }
 
-Manifest Manifest::parse(ByteView bytes) {
-  const Bytes plain = decompress_metadata(bytes, kManifestLimit);
+Manifest Manifest::parse(ByteView bytes, uint64_t size_limit) {
+  const Bytes plain = decompress_metadata(bytes, size_limit);
   WireReader reader(plain);
   const uint64_t size = reader.number();
   std::vector<Run> runs;

@@ -20,7 +20,7 @@ struct Manifest {
   std::vector<BlockId> all_blocks() const;
 
   Bytes serialize() const;
-  static Manifest parse(ByteView bytes);
+  static Manifest parse(ByteView bytes, uint64_t size_limit = kGiB);
 };
 
 Bytes serialize_layout(const formats::Layout& layout);

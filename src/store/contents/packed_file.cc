@@ -44,9 +44,13 @@ Slices read_packed(const Manifest& manifest, BlockCache& cache, Range range, Rea
 }
 
 formats::Layout read_layout(const Manifest& manifest, BlockDecoder& decoder) {
+  return read_layout(manifest, [&](BlockId id) { return decoder.decode(id); });
+}
+
+formats::Layout read_layout(const Manifest& manifest, const DecodeBlock& decode) {
   if (manifest.layout_blocks.empty()) return {};
   WireWriter joined;
-  for (const BlockId id : manifest.layout_blocks) joined.raw(decoder.decode(id).view());
+  for (const BlockId id : manifest.layout_blocks) joined.raw(decode(id).view());
   return parse_layout(joined.bytes(), manifest.map);
 }
 

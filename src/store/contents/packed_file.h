@@ -11,5 +11,6 @@ Slices read_packed(const Manifest& manifest, BlockCache& cache, Range range, Rea
 
 // The layout as it was found when the file was packed.
 formats::Layout read_layout(const Manifest& manifest, BlockDecoder& decoder);
+formats::Layout read_layout(const Manifest& manifest, const DecodeBlock& decode);
 
 }  // namespace ckptfs

@@ -24,6 +24,8 @@ ContentId insert_open_prefix(Db& db, Content& whole, uint64_t size) {
 }
 
 ContentId share_content(Db& db, Content& source, Flaw midway) {
+  // Packing then fetches the bytes, so that the copy outlives what the remote holds.
+  if (source.is_remote()) return insert_prefix(db, source, source.size());
   if (!source.seal_beneath_writer(db)) return source.id();
   return insert_start_of(db, source, source.size(), false, midway);
 }

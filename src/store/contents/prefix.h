@@ -10,7 +10,8 @@ ContentId insert_prefix(Db& db, Content& whole, uint64_t size);
 ContentId insert_open_prefix(Db& db, Content& whole, uint64_t size);
 
 // A sealed and closed content with the bytes that `source` has now, for another inode to refer to.
-// That is `source` itself unless it is being written; then it is a new one, with the flaw `midway`.
+// That is `source` itself unless it is remote or being written. In that last case the new one has
+// the flaw `midway`.
 ContentId share_content(Db& db, Content& source, Flaw midway);
 
 }  // namespace ckptfs

@@ -102,7 +102,8 @@ class Rebuilder {
   }
 
   static void count_uses(Db& db) {
-    for (Rows rows = db.query("SELECT manifest FROM contents WHERE NOT staged"); rows.next();) {
+    for (Rows rows = db.query("SELECT manifest FROM contents WHERE NOT staged AND remote IS NULL");
+         rows.next();) {
       block_table::add_uses(db, Manifest::parse(rows.blob(0)).all_blocks(), 1);
     }
   }

@@ -43,7 +43,8 @@ class Verifier {
     const auto packs = store_.index.read()->numbers("SELECT id FROM packs WHERE size > 0");
     for (const PackId pack : packs) check_pack(pack, repair);
     keep_suspects(store_, bad_blocks_);
-    const auto contents = store_.index.read()->numbers("SELECT id FROM contents");
+    const auto contents =
+        store_.index.read()->numbers("SELECT id FROM contents WHERE remote IS NULL");
     for (const ContentId content : contents) check_content(content);
     std::ranges::stable_sort(report_.damaged, natural_less, &DamagedFile::path);
     return report_;

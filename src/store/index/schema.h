@@ -38,7 +38,8 @@ CREATE INDEX history_by_inode ON history (inode);
 CREATE TABLE contents (
   id INTEGER PRIMARY KEY AUTOINCREMENT, size INTEGER, staged INTEGER, sealed INTEGER,
   parent INTEGER, written BLOB, synced BLOB, writing INTEGER, flaw INTEGER, format TEXT,
-  problem TEXT, family INTEGER, name_key INTEGER, predecessor INTEGER, sketch BLOB, manifest BLOB);
+  problem TEXT, family INTEGER, name_key INTEGER, predecessor INTEGER, sketch BLOB, manifest BLOB,
+  remote BLOB);
 CREATE INDEX staged_contents ON contents (id) WHERE staged;
 CREATE INDEX contents_by_family ON contents (family);
 CREATE INDEX contents_by_name ON contents (name_key);
@@ -58,6 +59,13 @@ CREATE INDEX blocks_by_pack ON blocks (pack);
 CREATE INDEX blocks_by_base ON blocks (base) WHERE base != 0;
 CREATE INDEX blocks_by_extra ON blocks (extra) WHERE extra != 0;
 CREATE INDEX unused_blocks ON blocks (id) WHERE uses = 0;
+
+CREATE TABLE remote_paths (
+  remote INTEGER, path TEXT, version BLOB, content INTEGER, borrowed INTEGER,
+  PRIMARY KEY (remote, path)) WITHOUT ROWID;
+CREATE TABLE remote_blocks (
+  block INTEGER, remote INTEGER, file BLOB, node INTEGER, place INTEGER,
+  PRIMARY KEY (block, remote)) WITHOUT ROWID;
 )";
 
 }  // namespace ckptfs

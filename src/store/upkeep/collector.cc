@@ -29,7 +29,8 @@ constexpr std::string_view kUnusedContent =
 
 void erase_content(Db& db, ContentId id) {
   std::vector<BlockId> blocks;
-  if (Rows row = db.query("SELECT manifest FROM contents WHERE id = ? AND NOT staged", {id});
+  if (Rows row = db.query(
+          "SELECT manifest FROM contents WHERE id = ? AND NOT staged AND remote IS NULL", {id});
       row.next()) {
     blocks = Manifest::parse(row.blob(0)).all_blocks();
   }
@@ -136,7 +137,10 @@ void Collector::erase_unused_blocks() {
     if (unused.empty()) return;
     in_slices(unused, kRowsPerTransaction, [&](std::span<const BlockId> slice) {
       core_.index.write([&](Db& db) {
-        for (const BlockId id : slice) block_table::erase(db, block_table::get(db, id));
+        for (const BlockId id : slice) {
+          block_table::erase(db, block_table::get(db, id));
+          db.run("DELETE FROM remote_blocks WHERE block = ?", {id});
+        }
       });
     });
   }

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "base/os.h"
+
+namespace ckptfs::remote {
+
+// Bytes that came from remotes: the latest in memory, and more in a folder, each within a limit.
+// Trouble with the folder only means fetching again. Thread-safe.
+class FetchCache {
+ public:
+  using Fetched = std::shared_ptr<const Buffer>;
+  static constexpr uint64_t kDefaultDiskLimit = 4 * kGiB;
+
+  // An empty `folder` keeps nothing on disk.
+  FetchCache(Os& os, std::string folder) : os_(os), folder_(std::move(folder)) {}
+
+  void set_disk_limit(uint64_t bytes);
+  // `name` must always stand for the same bytes, and `fetch` must have checked them. Threads that
+  // want the same bytes share one fetch.
+  Fetched get(const std::string& name, const std::function<Buffer()>& fetch);
+  void forget(const std::string& name);
+
+ private:
+  // Names in order of use, with their sizes.
+  class Recency {
+   public:
+    bool touch(const std::string& name);
+    void add(const std::string& name, uint64_t bytes);
+    void erase(const std::string& name);
+    std::string take_oldest();
+    uint64_t bytes() const { return bytes_; }
+
+   private:
+    using Order = std::list<std::pair<std::string, uint64_t>>;
+    Order order_;
+    std::unordered_map<std::string, Order::iterator> places_;
+    uint64_t bytes_ = 0;
+  };
+
+  Buffer read_or_fetch(const std::string& name, const std::function<Buffer()>& fetch);
+  std::optional<Buffer> read_file(const std::string& name);
+  void write_file(const std::string& name, ByteView bytes);
+  void scan_folder();
+  void shrink_folder(uint64_t limit);
+
+  Os& os_;
+  const std::string folder_;
+
+  std::mutex memory_mutex_;
+  std::unordered_map<std::string, std::shared_future<Fetched>> in_memory_;  // or on their way
+  Recency memory_;
+
+  std::mutex disk_mutex_;
+  bool scanned_ = false;
+  uint64_t disk_limit_ = kDefaultDiskLimit;
+  Recency disk_;
+};
+
+}  // namespace ckptfs::remote

@@ -1,0 +1,241 @@
+#include "remote/remote_reader.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/hash.h"
+#include "remote/ledger.h"
+
+namespace ckptfs::remote {
+
+// Neighbouring payloads of one tensor, which are fetched together.
+struct FetchUnit {
+  size_t object = 0;
+  Range range;
+  std::vector<BlockId> nodes;
+};
+
+namespace {
+
+// They mostly wait for the network.
+constexpr unsigned kFetchingThreads = 24;
+constexpr uint64_t kMostDecodedRemoteBytes = 192 * kMiB;
+constexpr uint64_t kLargestFetch = 2 * kMiB;
+constexpr size_t kRecentRemoteFiles = 16;
+// The cache of decoded blocks knows a node by its file's slot above its id.
+constexpr unsigned kNodeBits = 32;
+
+// For each node, the first stream of the file that needs it.
+std::vector<size_t> streams_of_nodes(const FileRecord& record) {
+  const Manifest& manifest = record.manifest;
+  std::vector<size_t> streams(record.nodes.size() + 1, SIZE_MAX);
+  for (size_t stream = 0; stream <= manifest.map.filler(); ++stream) {
+    for (const BlockId id : manifest.stream(stream)) streams[id] = std::min(streams[id], stream);
+  }
+  for (BlockId id = record.nodes.size(); id > 0; --id) {
+    for (const BlockId needed : {record.node(id).base, record.node(id).extra}) {
+      streams[needed] = std::min(streams[needed], streams[id]);
+    }
+  }
+  return streams;
+}
+
+std::vector<FetchUnit> fetch_units_of(const FileRecord& record) {
+  const std::vector<size_t> streams = streams_of_nodes(record);
+  std::vector<BlockId> order(record.nodes.size());
+  std::iota(order.begin(), order.end(), 1);
+  std::ranges::sort(order, {}, [&](BlockId id) {
+    return std::tuple(record.node(id).pack, record.node(id).offset, id);
+  });
+  std::vector<FetchUnit> units;
+  for (const BlockId id : order) {
+    const BlockRecord& node = record.node(id);
+    const bool follows = !units.empty() && units.back().object == node.pack &&
+                         units.back().range.end == node.offset &&
+                         streams[units.back().nodes.back()] == streams[id] &&
+                         units.back().range.size() + node.stored <= kLargestFetch;
+    if (!follows) units.push_back({node.pack, {node.offset, node.offset}});
+    units.back().range.end += node.stored;
+    units.back().nodes.push_back(id);
+  }
+  return units;
+}
+
+}  // namespace
+
+void fail_remotely(const Error& error) {
+  throw Error(error.is_damage() || error.code() == ECANCELED ? error.code() : EREMOTEIO,
+              error.what());
+}
+
+class RemoteReader::OpenedFile {
+ public:
+  OpenedFile(Core& core, Remote& remote, FileRecord record, uint64_t slot)
+      : core_(core),
+        remote_(remote),
+        record_(std::move(record)),
+        version_(record_.version()),
+        slotted_(record_.manifest),
+        units_(fetch_units_of(record_)),
+        unit_of_(record_.nodes.size() + 1) {
+    for (BlockId& id : slotted_.blocks) id |= slot << kNodeBits;
+    for (size_t unit = 0; unit < units_.size(); ++unit) {
+      for (const BlockId id : units_[unit].nodes) unit_of_[id] = unit;
+    }
+  }
+
+  const Digest& version() const { return version_; }
+  const Manifest& slotted_manifest() const { return slotted_; }
+
+  Buffer decode(BlockId id) const {
+    const Chain chain = record_.chain(id);
+    size_t missing_from = chain.size();
+    Buffer block;
+    for (; missing_from > 0; --missing_from) {
+      block = decode_from_store(chain[missing_from - 1]);
+      if (block.size() != 0) break;
+    }
+    if (missing_from == chain.size()) return block;
+    return decode_links(
+        std::span(chain).subspan(missing_from), std::move(block),
+        [this](const BlockRecord& node) { return payload(node); },
+        [this](BlockId extra) { return decode(extra); });
+  }
+
+  std::shared_ptr<const formats::Layout> layout() const {
+    const std::lock_guard lock(layout_mutex_);
+    if (!layout_) {
+      layout_ = std::make_shared<const formats::Layout>(
+          read_layout(record_.manifest, [this](BlockId id) { return decode(id); }));
+    }
+    return layout_;
+  }
+
+  void forget_fetched() const {
+    for (const FetchUnit& unit : units_) remote_.cache().forget(name_of_unit(unit));
+  }
+
+ private:
+  // Empty unless the store has a sound block with these bytes.
+  Buffer decode_from_store(const BlockRecord& node) const {
+    const BlockId block = ledger::block_for(*core_.index.read(), remote_.id(), record_, node);
+    try {
+      return block != 0 ? core_.decoder.decode(block) : Buffer();
+    } catch (const Error& error) {
+      if (!error.is_unreadable()) throw;
+      return {};
+    }
+  }
+
+  std::string name_of_unit(const FetchUnit& unit) const {
+    return fmt::format("{}-{}-{}", record_.objects[unit.object].name.hex(), unit.range.begin,
+                       unit.range.size());
+  }
+
+  static ByteView payload_in(const Buffer& bytes, const FetchUnit& unit, const BlockRecord& node) {
+    return bytes.view().subspan(node.offset - unit.range.begin, node.stored);
+  }
+
+  Buffer fetch(const FetchUnit& unit) const {
+    const Digest& object = record_.objects[unit.object].name;
+    Buffer bytes = unit.range.size() > 0 ? remote_.fetch_range(object, unit.range) : Buffer();
+    for (const BlockId id : unit.nodes) {
+      const BlockRecord& node = record_.node(id);
+      if (payload_checksum(payload_in(bytes, unit, node)) == node.checksum) continue;
+      fail_damaged(
+          "{} is damaged at byte {}; delete it, and `ckptfs push` from a store that has the file",
+          remote_.url_of(Shelf::data, object), node.offset);
+    }
+    return bytes;
+  }
+
+  Slice payload(const BlockRecord& node) const {
+    const FetchUnit& unit = units_[unit_of_[node.id]];
+    const auto bytes = remote_.cache().get(name_of_unit(unit), [&] { return fetch(unit); });
+    return {bytes, payload_in(*bytes, unit, node)};
+  }
+
+  Core& core_;
+  Remote& remote_;
+  const FileRecord record_;
+  const Digest version_;
+  Manifest slotted_;
+  const std::vector<FetchUnit> units_;
+  std::vector<size_t> unit_of_;
+  mutable std::mutex layout_mutex_;
+  mutable std::shared_ptr<const formats::Layout> layout_;
+};
+
+class RemoteReader::View final : public FileView {
+ public:
+  View(std::shared_ptr<const OpenedFile> file, BlockCache& blocks)
+      : file_(std::move(file)), blocks_(blocks) {}
+
+  uint64_t size() const override { return file_->slotted_manifest().map.file_size(); }
+  uint64_t identity() const override { return hash64(file_->version().bytes); }
+
+  Slices read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) const override {
+    try {
+      return read_packed(file_->slotted_manifest(), blocks_, {offset, offset + size}, ahead);
+    } catch (const Error& error) {
+      fail_remotely(error);
+    }
+  }
+
+  std::shared_ptr<const formats::Layout> layout() const override {
+    try {
+      return file_->layout();
+    } catch (const Error& error) {
+      fail_remotely(error);
+    }
+  }
+
+ private:
+  const std::shared_ptr<const OpenedFile> file_;
+  BlockCache& blocks_;
+};
+
+RemoteReader::RemoteReader(Core& core, Remote& remote)
+    : core_(core),
+      remote_(remote),
+      recent_(kRecentRemoteFiles),
+      blocks_([this](BlockId id) { return decode_for_cache(id); },
+              std::min(core.options.cache_bytes, kMostDecodedRemoteBytes), kFetchingThreads) {}
+
+std::shared_ptr<const RemoteReader::OpenedFile> RemoteReader::load(const Digest& file) {
+  return *recent_.get(file, [&] {
+    FileRecord record = remote_.file_record(file);
+    std::unique_lock lock(mutex_);
+    const uint64_t slot = ++last_slot_;
+    lock.unlock();
+    auto opened = std::make_shared<const OpenedFile>(core_, remote_, std::move(record), slot);
+    lock.lock();
+    std::erase_if(by_slot_, [](const auto& known) { return known.second.expired(); });
+    by_slot_[slot] = opened;
+    return opened;
+  });
+}
+
+std::shared_ptr<const FileView> RemoteReader::open(const Digest& file, const Digest& version,
+                                                   uint64_t size) {
+  const std::shared_ptr<const OpenedFile> opened = load(file);
+  if (opened->version() != version || opened->slotted_manifest().map.file_size() != size) {
+    fail_damaged("{} is not the file that its tag names", remote_.url_of(Shelf::files, file));
+  }
+  return std::make_shared<const View>(opened, blocks_);
+}
+
+void RemoteReader::forget_fetched(const Digest& file) {
+  load(file)->forget_fetched();
+}
+
+Buffer RemoteReader::decode_for_cache(BlockId id) {
+  std::unique_lock lock(mutex_);
+  const auto known = by_slot_.find(id >> kNodeBits);
+  const auto file = known != by_slot_.end() ? known->second.lock() : nullptr;
+  lock.unlock();
+  if (!file) fail(ECANCELED, "the file has been closed");
+  return file->decode(static_cast<uint32_t>(id));
+}
+
+}  // namespace ckptfs::remote
