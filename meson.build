@@ -27,6 +27,11 @@ highway = dependency('libhwy')
 sqlite = dependency('sqlite3')
 fuse = dependency('fuse3')
 json = dependency('nlohmann_json')
+crypto = dependency('libcrypto')
+pugixml = dependency('pugixml')
+# libcurl.so.4 is loaded on first use, which keeps other commands quick to start.
+curl_headers = dependency('libcurl', version: '>=7.66').partial_dependency(compile_args: true)
+dl = meson.get_compiler('cpp').find_library('dl', required: false)
 eigen = dependency('eigen3', include_type: 'system')
 
 subdir('src')

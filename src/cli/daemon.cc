@@ -11,6 +11,7 @@
 #include <csignal>
 
 #include "base/error.h"
+#include "remote/s3/profile.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -49,6 +50,7 @@ std::optional<Exit> Daemon::fork() {
   }
   to_parent_ = std::move(to_parent);
   setsid();
+  remote::s3::anchor_environment();
   if (chdir("/") != 0) fail_errno("enter", "/");
   return std::nullopt;
 }

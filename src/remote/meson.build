@@ -20,6 +20,14 @@ remote_lib = static_library('remote',
   'remote.cc',
   'remote_reader.cc',
   'remotes.cc',
+  's3/answers.cc',
+  's3/bucket.cc',
+  's3/curl_library.cc',
+  's3/endpoint.cc',
+  's3/http.cc',
+  's3/profile.cc',
+  's3/s3_objects.cc',
+  's3/signature.cc',
   'upload_queue.cc',
-  dependencies: [ops, xxhash])
+  dependencies: [ops, xxhash, crypto, curl_headers, dl, pugixml])
 remote = declare_dependency(link_with: remote_lib, dependencies: [ops])

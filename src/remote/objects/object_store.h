@@ -10,11 +10,14 @@
 
 namespace ckptfs::remote {
 
+using Variables = std::map<std::string, std::string, std::less<>>;
+
 // Where a remote is, and what its user's environment says about reaching it.
 struct Address {
   std::string url;  // s3://bucket/prefix or an absolute path, without a final '/'
-  // AWS_* variables, with paths made absolute. They hold secrets: never log or store them.
-  std::map<std::string, std::string, std::less<>> variables;
+  // AWS_* and proxy variables, with paths made absolute. They hold secrets: never log or store
+  // them.
+  Variables variables;
 };
 
 // Takes the working directory and the environment from this process. Throws EINVAL for text that
@@ -51,7 +54,7 @@ class ObjectStore {
   virtual void resume() = 0;
 };
 
-// Makes no request yet.
+// Makes no request yet. Throws for bad settings.
 std::unique_ptr<ObjectStore> open_object_store(const Address& address);
 
 }  // namespace ckptfs::remote
