@@ -119,7 +119,7 @@ std::string table_label(const ops::Comparison& comparison, const ops::ZchTable& 
 
 std::vector<Parameter> warm_start_parameters(const std::vector<Parameter>& own) {
   std::vector<Parameter> all{
-      {"SOURCE", Kind::tree_path, "The checkpoint with the trained values"},
+      {"SOURCE", Kind::tree_path, "The checkpoint with the trained values; `latest` is followed"},
       {"TARGET", Kind::tree_path, "A checkpoint of the model that is to start from them"}};
   all.insert(all.end(), own.begin(), own.end());
   all.insert(
@@ -244,6 +244,7 @@ std::string comparison_summary(const ops::Comparison& comparison) {
 }
 
 void note_obstacles(const ops::Comparison& comparison, Output& output) {
+  for (const std::string& remark : comparison.remarks) output.note(remark);
   for (const ops::TableMatch& match : comparison.tables) {
     if (match.problem.empty() && match.dropped == 0) continue;
     const std::string what = match.problem.empty()

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ops/consolidate_output.h"
+#include "ops/tensors/joined_choice.h"
 #include "ops/tensors/joined_tag.h"
 #include "ops/tree_paths.h"
 #include "store/store.h"
@@ -26,12 +27,11 @@ struct OutputShard {
 };
 
 std::vector<joined::Tensor> tensors_to_consolidate(const joined::Checkpoint& checkpoint,
-                                                   const ConsolidateOptions& options) {
-  std::vector<std::string> names;
+                                                   const ConsolidateOptions& options,
+                                                   JoinedChooser& chooser) {
   std::vector<joined::Tensor> chosen;
   for (const joined::Tensor& tensor : checkpoint.require(options.part)) {
-    names.push_back(tensor.name);
-    if (!options.filter.admits(tensor.name)) continue;
+    if (chooser.choose(options.part, tensor) != JoinedChooser::Choice::chosen) continue;
     chosen.push_back(tensor);
     // fp8 values mean nothing without their scales, and a step count would not survive bf16.
     const bool is_counter = options.part == joined::Part::optimizer && tensor.elements() == 1;
@@ -39,7 +39,7 @@ std::vector<joined::Tensor> tensors_to_consolidate(const joined::Checkpoint& che
       chosen.back().dtype = *options.dtype;
     }
   }
-  options.filter.require_matches(names);
+  chooser.require_matches();
   if (chosen.empty()) fail(ENOENT, "--exclude leaves no tensor to write");
   return chosen;
 }
@@ -136,9 +136,8 @@ std::string config_with_dtype(const std::string& text, DType type) {
   return json_file_text(config);
 }
 
-void add_model_companions(Tree& tree, Ino tag, bool is_adapter, std::optional<DType> dtype,
-                          NewFileSet& files) {
-  const joined::Folder folder(tree, tag);
+void add_model_companions(Tree& tree, const joined::Folder& folder, bool is_adapter,
+                          std::optional<DType> dtype, NewFileSet& files) {
   for (const std::string& name : folder.file_names()) {
     const bool is_wanted =
         is_model_companion(name) || (is_adapter && name == "adapter_config.json");
@@ -158,11 +157,13 @@ void add_model_companions(Tree& tree, Ino tag, bool is_adapter, std::optional<DT
 ConsolidateReport consolidate(Tree& tree, const std::string& tag, const std::string& out,
                               const ConsolidateOptions& options) {
   const joined::Checkpoint checkpoint = join_tag(tree, tag);
-  std::vector<joined::Tensor> tensors = tensors_to_consolidate(checkpoint, options);
-  ConsolidateReport report{.source = checkpoint.source, .tensors = tensors.size()};
+  JoinedChooser chooser(options.filter);
+  std::vector<joined::Tensor> tensors = tensors_to_consolidate(checkpoint, options, chooser);
+  ConsolidateReport report{
+      .source = checkpoint.source, .tensors = tensors.size(), .remarks = chooser.remarks(tag)};
 
   const bool is_model = options.part == joined::Part::model;
-  const bool is_adapter = is_model && checkpoint.source.starts_with("adapter_model.");
+  const bool is_adapter = is_model && base_name(checkpoint.source).starts_with("adapter_model.");
   const bool is_folder = !out.ends_with(kConsolidatedSuffix);
   const std::filesystem::path path(out);
   std::string stem(is_adapter ? "adapter_model" : name_of(options.part));
@@ -180,7 +181,14 @@ ConsolidateReport consolidate(Tree& tree, const std::string& tag, const std::str
          (is_folder ? path / name : path.parent_path() / name).string());
   }
   if (const Inode top = find_path(tree, tag); is_folder && is_model && S_ISDIR(top.mode)) {
-    add_model_companions(tree, top.ino, is_adapter, options.dtype, files);
+    // The nearest to the weights wins, of the folders on the way that `latest` files led.
+    const joined::Folder folder(tree, top.ino);
+    for (std::string_view inner = checkpoint.folder;; inner = parent_path(inner)) {
+      if (const auto found = folder.subfolder(inner)) {
+        add_model_companions(tree, *found, is_adapter, options.dtype, files);
+      }
+      if (inner.empty()) break;
+    }
   }
   uint64_t done = 0;
   for (const OutputShard& shard : shards) {

@@ -20,6 +20,7 @@ struct ConsolidateReport {
   uint64_t tensors = 0;
   uint64_t bytes = 0;              // of the safetensors files
   std::vector<std::string> files;  // in the same terms as `out`
+  std::vector<std::string> remarks;
 };
 
 // Writes a tag's whole tensors in bounded memory, whole or not at all, and overwrites nothing.

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
@@ -80,7 +81,8 @@ void NewFileSet::remove_published() {
 }
 
 bool NewFileSet::exists(const std::string& name) const {
-  return file_type_at(tree_, path_in_folder(building_in_, name)) != 0;
+  return std::ranges::any_of(files_, [&](const auto& added) { return added.first == name; }) ||
+         file_type_at(tree_, path_in_folder(building_in_, name)) != 0;
 }
 
 NewFile& NewFileSet::add(const std::string& name) {

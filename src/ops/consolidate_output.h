@@ -17,6 +17,7 @@ class NewFileSet {
   NewFileSet& operator=(const NewFileSet&) = delete;
   ~NewFileSet();
 
+  // In the folder, or among those that were added.
   bool exists(const std::string& name) const;
   // Throws EEXIST if it exists.
   NewFile& add(const std::string& name);

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from flax import serialization
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
 
 from evidence import (
     assert_deltas,
@@ -13,6 +15,7 @@ from evidence import (
     tensors_found,
 )
 from sharded import check_deepspeed, check_deepspeed_views, check_paddle, run_trainer
+from tensors import assert_same_bits
 
 
 @pytest.mark.parametrize("stage", ["1", "2", "3"])
@@ -31,6 +34,14 @@ def test_deepspeed_views_equal_zero_to_fp32(mount, plain, ranks):
     mount.sync()
     for stage in stages:
         check_deepspeed_views(mount.path / f"zero{stage}/global_step3", plain)
+
+
+@pytest.mark.parametrize("stage", ["2", "3"])
+def test_trainer_with_deepspeed_consolidates_into_a_loadable_folder(mount, plain, stage):
+    run_trainer("trainer_deepspeed", "save", mount.path, "--stage", stage, "--reference", plain)
+    mount.run("consolidate", mount.path / "checkpoint-2", plain / "release", "--dtype", "f32")
+    loaded = AutoModelForCausalLM.from_pretrained(plain / "release")
+    assert_same_bits(loaded.state_dict(), load_file(plain / "model.safetensors"))
 
 
 @pytest.mark.parametrize("layout", ["single", "sharded"])

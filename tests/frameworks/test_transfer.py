@@ -235,6 +235,61 @@ def test_ordinary_tensors(mount):
     assert "exists" in refusal("transfer", source, source, "--into", new)
 
 
+def statuses_of(*arguments, status=0):
+    return {one["name"]: one["status"] for one in report(*arguments, status=status)["tensors"]}
+
+
+def saved(tag, **files):
+    tag.mkdir()
+    for name, state in files.items():
+        torch.save(state, tag / f"{name}.pt")
+    return tag
+
+
+def test_globs_take_names_and_files_as_in_diff(mount):
+    weights = {"body": torch.ones(2), "head": torch.ones(3)}
+    state = {"state": {"head": {"exp_avg": torch.ones(3)}}}
+    tag = saved(mount.path / "tag", model=weights, optimizer=state)
+    moment = {"optimizer.head.exp_avg"}
+    for glob, kept in {
+        "head*": {"head"} | moment,
+        "model.safetensors:head*": {"head"},
+        "optimizer.pt": moment,
+        "optimizer.safetensors": moment,
+        "optimizer.*": moment,
+        "model.*": set(),
+    }.items():
+        found = statuses_of("check", tag, tag, "--exclude", glob)
+        assert {name for name in found if found[name] == "keep"} == kept, glob
+    assert "matches 'hed'" in refusal("check", tag, tag, "--include", "hed")
+
+
+def test_what_is_allowed_but_doubtful_gets_a_remark(mount):
+    weights, state = {"b": torch.ones(2)}, {"state": {0: {"exp_avg": torch.ones(2)}}}
+    source = saved(mount.path / "source", model={"a": torch.ones(2)} | weights, optimizer=state)
+    target = saved(mount.path / "target", model=weights, optimizer=state, master=weights)
+    command = [BINARY, "check", source, target, "--exclude", "master.*", "--exclude", "typo"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    for words in ("'typo' matches no", "master weights stay", "pair up by number"):
+        assert words in done.stderr
+
+
+def test_fp8_is_not_cast_without_its_scales(mount):
+    narrow = saved(mount.path / "narrow", model={"w": torch.ones(2).to(torch.float8_e4m3fn)})
+    wide = saved(mount.path / "wide", model={"w": torch.ones(2)})
+    for tags in ((narrow, wide), (wide, narrow)):
+        assert statuses_of("check", *tags, status=1) == {"w": "type"}
+
+
+def test_a_tied_weight_follows_its_twin(mount):
+    values, tied, new = torch.randn(4), torch.zeros(4), mount.path / "new"
+    source = saved(mount.path / "source", model={"wte": values})
+    target = saved(mount.path / "target", model={"wte": tied, "head": tied})
+    assert "exclude both or neither" in refusal("check", source, target, "--exclude", "head")
+    mount.run("transfer", source, target, "--into", new)
+    assert torch.equal(torch.load(new / "model.pt")["head"], values)
+
+
 @pytest.mark.parametrize("run", ["dcp", "paddle/sharded"])
 def test_every_piece_of_a_sharded_target_is_written(mount, run):
     source, target = (

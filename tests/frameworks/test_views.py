@@ -164,6 +164,62 @@ def test_broken_shards_are_named_and_the_view_returns_with_them(mount):
         assert_same_bits(view(tag), state)
 
 
+def test_accelerates_subfolders(mount):
+    tag = mount.path / "checkpoint-3"
+    weights, moments = {"fc.weight": torch.randn(6, 6)}, {"exp_avg": torch.randn(6, 6)}
+    for folder, state in {
+        "pytorch_model_fsdp_0": {"model": weights},
+        "optimizer_0": {"optimizer": {"state": {"fc.weight": moments}}},
+    }.items():
+        dcp.save(state, checkpoint_id=tag / folder, planner=GridPlanner())
+    assert_same_bits(view(tag, "optimizer"), {"fc.weight.exp_avg": moments["exp_avg"]})
+    (tag / "optimizer_0/__0_0.distcp").unlink()
+    assert_same_bits(view(tag), weights)
+    assert "optimizer_0/__0_0.distcp is missing" in (tag / ".views/errors.txt").read_text()
+    assert "--exclude 'optimizer.*'" in refusal("check", tag, tag)
+    mount.run("check", tag, tag, "--exclude", "optimizer.*")
+
+
+@pytest.mark.filterwarnings("ignore:Detected an existing checkpoint")
+def test_ranks_that_each_write_their_own_metadata(mount):
+    tag, whole = mount.path / "tag", {"shared": torch.randn(3)}
+    for rank in range(3):
+        own = {f"stage{rank}": torch.randn(2, 2)}
+        writer, planner = dcp.FileSystemWriter(tag), dcp.DefaultSavePlanner()
+        writer.set_up_storage_writer(rank == 0, rank=rank, use_collectives=False)
+        planner.set_up_planner(own | {"shared": whole["shared"]})
+        plan = writer.prepare_local_plan(planner.create_local_plan())
+        plans, metadata = planner.create_global_plan([plan])
+        written = writer.write_data(planner.finish_plan(plans[0]), planner).wait()
+        writer.finish(metadata, [written])
+        whole |= own
+    assert_same_bits(view(tag), whole)
+    (tag / "__2.metadata").unlink()
+    assert_refused(tag, "metadata for __2_0.distcp is missing")
+    for name in ("__2_0.distcp", "__0.metadata", "__0_0.distcp"):
+        (tag / name).unlink()
+    assert_refused(tag, "__0.metadata is missing")
+
+
+def test_latest_files_are_followed_to_the_end(mount, plain):
+    run = mount.path / "run"
+    tag = shutil.copytree(FIXTURES / "deepspeed/2-ranks/zero3", run / "checkpoint-3")
+    save_file({"rounded": torch.ones(1)}, tag / "model.safetensors")
+    (tag / "config.json").write_text("{}")
+    (run / "config.json").write_text("outer")
+    (run / "latest").write_text(tag.name)
+    mount.run("consolidate", run, plain / "out")
+    assert_same_bits(load_file(plain / "out/model.safetensors"), view(tag / "global_step3"))
+    assert (plain / "out/config.json").read_text() == "{}"
+    assert mount.run("show", run, "--joined").count("frozen.weight") == 1
+    mount.run("diff", run, tag, "--joined")
+    shutil.rmtree(tag / "global_step3")
+    mount.run("transfer", run, run, "--into", mount.path / "new")
+    assert view(mount.path / "new").keys() == {"rounded"}
+    (run / "latest").write_text(".")
+    assert_refused(run, "circle")
+
+
 def test_paddle_shards_equal_what_paddle_loads(mount):
     whole = load_file(FIXTURES / "paddle/reference/step-3.safetensors")
     whole = {k: v.view(torch.bfloat16) if v.dtype == torch.uint16 else v for k, v in whole.items()}
@@ -210,6 +266,13 @@ def test_hugging_face_shards_consolidate_into_a_loadable_folder(mount, plain, ou
     taken.touch()
     assert "already exists" in refusal("consolidate", tag, parent / "clash", *options)
     assert list((parent / "clash").iterdir()) == [taken]
+
+    for name in (shards[0].name, "model.safetensors.index.json"):
+        mount.run("consolidate", tag / name, parent / f"{name}.safetensors")
+        assert_same_bits(load_file(parent / f"{name}.safetensors"), view(tag))
+    part = parent / "part.safetensors"
+    mount.run("consolidate", tag, part, "--include", shards[0].name)
+    assert load_file(part).keys() == load_file(shards[0]).keys()
 
     shards[1].unlink()
     assert_refused(tag, f"{shards[1].name} is missing")

@@ -56,6 +56,7 @@ Exit run_consolidate(Tree& tree, const Arguments& arguments, Output& output) {
   options.progress = output.progress_as("Consolidating");
   const std::string& out = arguments.value("OUT");
   ops::ConsolidateReport report = ops::consolidate(tree, arguments.value("TAG"), out, options);
+  for (const std::string& remark : report.remarks) output.note(remark);
   const auto shown = [&](const std::string& path) {
     return path.starts_with('/') ? path : arguments.shown(path);
   };

@@ -88,7 +88,7 @@ class RunLogger {
       }
       done_bytes_ += log_.figures[i].logical_bytes;
     }
-    NameFilter{.include = unmatched_}.require_matches({});
+    if (!unmatched_.empty()) fail_unmatched_glob(unmatched_.front());
     if (options_.check_finite) find_blow_up();
   }
 

@@ -20,7 +20,7 @@ joined::Checkpoint join_tag(Tree& tree, const std::string& path) {
       checkpoint = joined::join_folder({tree, inode.ino});
     } else {
       const joined::Folder parent(tree, find_path(tree, parent_path(path)).ino);
-      checkpoint = joined::join_file(parent.open(base_name(path)));
+      checkpoint = joined::join_file(parent, std::string(base_name(path)));
     }
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", shown, error.what());

@@ -12,17 +12,21 @@ namespace ckptfs::ops {
 namespace {
 
 bool selects_whole_file(const std::string& pattern, const std::string& file) {
-  if (file.empty()) return false;
   if (pattern.ends_with(":*")) return matches_glob(pattern.substr(0, pattern.size() - 2), file);
   return !pattern.ends_with('*') && matches_glob(pattern, file);
 }
 
-[[noreturn]] void fail_unmatched_glob(const std::string& pattern) {
+}  // namespace
+
+void fail_unmatched_glob(const std::string& pattern) {
   fail(ENOENT, "no tensor's whole name matches '{}'; `ckptfs show` lists the names",
        printable(pattern));
 }
 
-}  // namespace
+std::string idle_exclude_remark(const std::string& pattern, const std::string& tag_path) {
+  return fmt::format("--exclude '{}' matches no file and no tensor's whole name in {}", pattern,
+                     tag_path);
+}
 
 bool matches_glob(const std::string& pattern, const std::string& name) {
   // A name with brackets in it can be given as it is.
@@ -57,13 +61,6 @@ bool NameFilter::excludes(const std::string& file, const std::string& name) cons
 bool NameFilter::excludes_file(const std::string& file) const {
   return std::ranges::any_of(
       exclude, [&](const std::string& glob) { return selects_whole_file(glob, file); });
-}
-
-void NameFilter::require_matches(const std::vector<std::string>& names) const {
-  for (const std::string& pattern : include) {
-    const auto matches = [&](const std::string& name) { return matches_glob(pattern, name); };
-    if (std::ranges::none_of(names, matches)) fail_unmatched_glob(pattern);
-  }
 }
 
 void NameFilter::require_matches_among(std::span<const TagTensor> tensors) const {

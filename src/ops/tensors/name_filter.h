@@ -15,6 +15,10 @@ bool matches_glob(const std::string& pattern, const std::string& name);
 bool selects_tensor(const std::string& pattern, const std::string& file, const std::string& name);
 bool selects_any(const std::string& pattern, std::span<const TagTensor> tensors);
 
+// What is said of an include pattern, and of an exclude pattern, that matches nothing.
+[[noreturn]] void fail_unmatched_glob(const std::string& pattern);
+std::string idle_exclude_remark(const std::string& pattern, const std::string& tag_path);
+
 // Chooses tensors, as --include and --exclude do.
 struct NameFilter {
   std::vector<std::string> include;  // none: every name
@@ -22,14 +26,11 @@ struct NameFilter {
 
   bool admits(const TagTensor& tensor) const;
   bool admits(const std::string& file, const std::string& name) const;
-  // For a tensor that lies in no one file.
-  bool admits(const std::string& name) const { return admits("", name); }
   bool excludes(const std::string& file, const std::string& name) const;
   // Whether it leaves out whatever tensors the file may hold.
   bool excludes_file(const std::string& file) const;
 
-  // These throw ENOENT for an include pattern that matches nothing, which is mostly a typo.
-  void require_matches(const std::vector<std::string>& names) const;
+  // Throws ENOENT for an include pattern that matches nothing, which is mostly a typo.
   void require_matches_among(std::span<const TagTensor> tensors) const;
 };
 

@@ -74,8 +74,7 @@ std::vector<std::string> remarks_on_idle_excludes(std::span<const Tag> tags,
       return std::ranges::any_of(tag.files, is_left_out) || selects_any(glob, tensors_of(tag));
     };
     if (std::ranges::any_of(tags, has_match)) continue;
-    remarks.push_back(fmt::format("--exclude '{}' matches no file and no tensor's whole name in {}",
-                                  glob, tags.front().path));
+    remarks.push_back(idle_exclude_remark(glob, tags.front().path));
   }
   return remarks;
 }

@@ -70,6 +70,7 @@ struct Comparison {
   Side target;
   std::vector<TensorMatch> tensors;  // the target's in its order, then the extra ones
   std::vector<TableMatch> tables;    // without those that the filter leaves out
+  std::vector<std::string> remarks;  // on what is allowed, but may not be meant
 };
 
 }  // namespace ckptfs::ops

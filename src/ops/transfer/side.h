@@ -2,31 +2,44 @@
 
 #include <map>
 
+#include "ops/tensors/joined_choice.h"
 #include "ops/tensors/tag_editor.h"
-#include "vfs/joined/checkpoint.h"
 
 namespace ckptfs::ops {
 
-// The source or the target of a transfer, as whole tensors. Master weights are named "master.NAME"
-// and the optimizer's tensors "optimizer.NAME". It must not outlive its tree.
+// The source or the target of a transfer, as whole tensors under their qualified names. It must not
+// outlive its tree.
 struct Side {
+  struct Entry {
+    size_t position = 0;  // in `tensors`
+    joined::Part part = joined::Part::model;
+    JoinedChooser::Choice choice = JoinedChooser::Choice::chosen;
+  };
+
+  std::string path;    // of the tag, after following `latest` files
   std::string layout;  // for people
   std::vector<joined::Tensor> tensors;
-  std::map<std::string, size_t, std::less<>> index;
+  std::map<std::string, Entry, std::less<>> index;
+  // Why the master weights or the optimizer's tensors are not among them, if they should be.
+  std::map<joined::Part, std::string> problems;
 
   // Null if there is none.
   const joined::Tensor* find(std::string_view name) const;
+  const Entry& entry_of(const joined::Tensor& own) const { return index.at(own.name); }
+  bool is_chosen(const joined::Tensor& own) const {
+    return entry_of(own).choice == JoinedChooser::Choice::chosen;
+  }
 };
 
-// Throws if any part of the checkpoint cannot be joined.
-Side open_side(Tree& tree, const std::string& path);
+// Throws if the model cannot be joined.
+Side open_side(Tree& tree, const std::string& path, JoinedChooser& chooser);
 
 // Makes a copy of a tag in which whole tensors are overwritten, piece by piece. It appears whole or
 // not at all. Not thread-safe.
 class SideWriter {
  public:
-  // `side` was opened from `path`. Throws ENOTSUP for a layout that cannot be written.
-  SideWriter(Tree& tree, const Side& side, const std::string& path, const std::string& new_path);
+  // Throws ENOTSUP for a layout that cannot be written.
+  SideWriter(Tree& tree, const Side& side, const std::string& new_path);
 
   // Row-major values of `tensor.dtype`, from element `first` on. Give each element at most once.
   void write(const joined::Tensor& tensor, uint64_t first, ByteView values);

@@ -50,13 +50,13 @@ void transfer_tag(Tree& tree, const Comparison& comparison, const ComparisonOpti
   const auto progress_of = [&](const std::string& stage) {
     return options.progress ? options.progress(stage) : Progress();
   };
-  SideWriter writer(tree, comparison.target, options.target, into);
+  SideWriter writer(tree, comparison.target, into);
   copy_whole_tensors(comparison, writer, progress_of("Copying"));
   for (const TableMatch& match : comparison.tables) {
     if (match.verdict != Verdict::rebucket) continue;
     const RowPlacement placement = place_table(comparison.source, match, options.progress);
     for (const joined::Tensor* member : match.table.members) {
-      const TensorMatch& pair = comparison.tensors[comparison.target.index.at(member->name)];
+      const TensorMatch& pair = comparison.tensors[comparison.target.entry_of(*member).position];
       if (pair.status != TensorMatch::Status::move) continue;
       move_rows(tree, {*pair.source, *member, placement.new_rows, empty_row_byte(member->name)},
                 row_memory, writer, progress_of("Moving " + match.table.name));

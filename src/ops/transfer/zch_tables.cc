@@ -38,14 +38,7 @@ ZchTable* table_in_name(std::vector<ZchTable>& tables, std::string_view name) {
   return best;
 }
 
-// "optimizer.3.exp_avg": torch's optimizers number their parameters.
-bool is_numbered_state(const joined::Tensor& tensor) {
-  const std::vector<std::string_view> keys = split(tensor.name, '.');
-  return keys.size() == 3 && keys[0] == "optimizer" &&
-         keys[1].find_first_not_of("0123456789") == std::string_view::npos;
-}
-
-// Such state can only be a table's if nothing else has that many rows.
+// Numbered state can only be a table's if nothing else has that many rows.
 void adopt_numbered_state(const Side& side, ZchTable& table) {
   const bool has_rival = std::ranges::any_of(side.tensors, [&](const joined::Tensor& tensor) {
     return has_rows_of(tensor, table) && !is_numbered_state(tensor) &&
@@ -93,6 +86,12 @@ void assign_to_table(std::vector<ZchTable>& tables, const joined::Tensor& tensor
 }
 
 }  // namespace
+
+bool is_numbered_state(const joined::Tensor& tensor) {
+  const std::vector<std::string_view> keys = split(tensor.name, '.');
+  return keys.size() == 3 && keys[0] == "optimizer" &&
+         keys[1].find_first_not_of("0123456789") == std::string_view::npos;
+}
 
 bool ZchTable::matches(const std::string& glob) const {
   return matches_glob(glob, name) || matches_glob(glob + '.', module);

@@ -36,6 +36,9 @@ struct RowOwner {
   std::string tensors;
 };
 
+// "optimizer.3.exp_avg": torch's optimizers number their parameters.
+bool is_numbered_state(const joined::Tensor& tensor);
+
 std::vector<ZchTable> find_zch_tables(const Side& side, const std::vector<RowOwner>& owners);
 
 }  // namespace ckptfs::ops

@@ -95,12 +95,12 @@ class TableJudge {
   std::string find_split_rows() const {
     for (const joined::Tensor* member : table_.members) {
       const std::string& name = member->name;
-      if (options_.filter.admits(name) || name.starts_with("optimizer.") ||
+      if (target_.is_chosen(*member) || name.starts_with("optimizer.") ||
           name.ends_with(kZchRuntimeMeta)) {
         continue;
       }
       const auto chosen = std::ranges::find_if(
-          table_.members, [&](const auto* other) { return options_.filter.admits(other->name); });
+          table_.members, [&](const auto* other) { return target_.is_chosen(*other); });
       return fmt::format("{} is left out, but {} is not; choose all or none of a table", name,
                          (*chosen)->name);
     }
@@ -164,7 +164,7 @@ class TableJudge {
     }
     for (const joined::Tensor* member : table_.members) {
       const joined::Tensor* own = side.find(member->name);
-      if (is_copy || own == nullptr || !options_.filter.admits(own->name)) continue;
+      if (is_copy || own == nullptr || !target_.is_chosen(*member)) continue;
       if (!own->shape.empty() && own->shape[0] == geometry.rows) continue;
       return fmt::format("the {}'s {} does not have the table's {} rows", role, own->name,
                          geometry.rows);
@@ -174,7 +174,7 @@ class TableJudge {
 
   std::string find_doubtful() const {
     for (const joined::Tensor* tensor : table_.doubtful) {
-      if (!options_.filter.admits(tensor->name)) continue;
+      if (!target_.is_chosen(*tensor)) continue;
       return fmt::format(
           "{0} has as many rows, and its name does not say whose they are; give --per-row "
           "'{1}={0}' if they are this table's, or else --not-per-row '{0}'",

@@ -11,12 +11,20 @@ uint64_t Tensor::elements() const {
   return product;
 }
 
+const Piece* Tensor::sole_piece() const {
+  return pieces.size() == 1 && pieces[0].stored->shape == shape ? pieces.data() : nullptr;
+}
+
+Piece whole_piece(const SharedFile& file, const formats::Tensor& stored) {
+  return {.file = file, .stored = &stored, .count = stored.elements()};
+}
+
 Tensor whole_tensor(const SharedFile& file, const formats::Tensor& stored) {
   return {.name = stored.name,
           .dtype = stored.dtype,
           .foreign_type = stored.foreign_type,
           .shape = stored.shape,
-          .pieces = {{.file = file, .stored = &stored, .count = stored.elements()}}};
+          .pieces = {whole_piece(file, stored)}};
 }
 
 std::string_view name_of(Part part) {

@@ -36,8 +36,11 @@ struct Tensor {
   std::string alias_of;
 
   uint64_t elements() const;
+  // Null unless one stored tensor is all of this one, in the same shape.
+  const Piece* sole_piece() const;
 };
 
+Piece whole_piece(const SharedFile& file, const formats::Tensor& stored);
 // All of a stored tensor, under its own name and type.
 Tensor whole_tensor(const SharedFile& file, const formats::Tensor& stored);
 
@@ -55,6 +58,7 @@ struct TensorSet {
 
 struct Checkpoint {
   std::string source;  // for people, such as "DeepSpeed ZeRO-3, 8 ranks"
+  std::string folder;  // where `latest` files led, from the folder that was first opened
   TensorSet model;
   TensorSet master;
   TensorSet optimizer;

@@ -1,6 +1,7 @@
 #include "vfs/joined/deepspeed_partitions.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -28,10 +29,6 @@ struct FlatParameter {
 };
 using FlatGroup = std::vector<FlatParameter>;
 
-uint64_t divided_up(uint64_t count, uint64_t parts) {
-  return count / parts + (count % parts != 0 ? 1 : 0);
-}
-
 FlatGroup parameters_in(const formats::pickle::Value& shapes, const StoredFile& file) {
   FlatGroup group;
   const auto entries = shapes.entries();
@@ -53,7 +50,7 @@ FlatGroup parameters_in(const formats::pickle::Value& shapes, const StoredFile& 
 // Stage 3 cuts each parameter into equal parts, of which the last may be padding.
 // Returns the length of a part.
 uint64_t share_equally(FlatParameter& parameter, size_t world_size, uint64_t offset) {
-  const uint64_t part = divided_up(parameter.elements, world_size);
+  const uint64_t part = divide_up(parameter.elements, world_size);
   for (size_t rank = 0; rank * part < parameter.elements; ++rank) {
     const uint64_t first = rank * part;
     parameter.shares.push_back({rank, offset, std::min(part, parameter.elements - first), first});
@@ -94,7 +91,7 @@ void place_end_to_end(FlatGroup& group, size_t index, const Ranks& ranks) {
     used = saturating_add(end, has_gaps ? ranks.gaps[index][i] : 0);
   }
   const uint64_t alignment = 2 * ranks.optimizers.size();  // to which the run is padded
-  if (used > starts.back() || divided_up(used, alignment) != divided_up(starts.back(), alignment)) {
+  if (used > starts.back() || divide_up(used, alignment) != divide_up(starts.back(), alignment)) {
     fail(EINVAL,
          "the ranks hold {} weights of parameter group {}, but the model's shapes call for {}",
          starts.back(), index, used);
@@ -103,13 +100,21 @@ void place_end_to_end(FlatGroup& group, size_t index, const Ranks& ranks) {
 
 std::vector<FlatGroup> placed_groups(const Ranks& ranks) {
   const StoredFile& model_file = *ranks.model_files.front();
-  std::vector<FlatGroup> groups;
-  for (const auto* shapes : ranks.model.root().find("param_shapes").items())
-    groups.push_back(parameters_in(*shapes, model_file));
+  const auto listed = ranks.model.root().find("param_shapes").items();
   for (const OptimizerRank& rank : ranks.optimizers) {
-    if (rank.groups.size() == groups.size()) continue;
+    if (rank.groups.size() == listed.size()) continue;
     fail(EINVAL, "{} holds {} parameter groups, but {} gives the shapes of {}",
-         printable(rank.file->path), rank.groups.size(), printable(model_file.path), groups.size());
+         printable(rank.file->path), rank.groups.size(), printable(model_file.path), listed.size());
+  }
+  std::vector<FlatGroup> groups;
+  // A pickle can repeat a group at no cost, so this also bounds the memory.
+  std::unordered_set<std::string> names;
+  for (const auto* shapes : listed) {
+    for (const FlatParameter& parameter : groups.emplace_back(parameters_in(*shapes, model_file))) {
+      if (names.insert(parameter.name).second) continue;
+      fail(EINVAL, "{} lists the parameter {} twice", printable(model_file.path),
+           formats::quoted_name(parameter.name));
+    }
   }
   for (size_t i = 0; i < groups.size(); ++i)
     (ranks.stage == 3 ? place_in_stage3 : place_end_to_end)(groups[i], i, ranks);
@@ -185,10 +190,6 @@ TensorSet optimizer_state(const Ranks& ranks, const std::vector<FlatGroup>& grou
 }
 
 }  // namespace
-
-Piece whole_piece(const SharedFile& file, const formats::Tensor& stored) {
-  return {.file = file, .stored = &stored, .count = stored.elements()};
-}
 
 Trained cut_partitions(const Ranks& ranks) {
   const std::vector<FlatGroup> groups = placed_groups(ranks);

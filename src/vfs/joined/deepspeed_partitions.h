@@ -16,7 +16,4 @@ Trained cut_partitions(const Ranks& ranks);
 // The frozen parameters that stages 2 and 3 save apart from the module, in their saved types.
 std::vector<Tensor> join_frozen(const Ranks& ranks);
 
-// Every element of a stored tensor, as the whole of another.
-Piece whole_piece(const SharedFile& file, const formats::Tensor& stored);
-
 }  // namespace ckptfs::joined::deepspeed

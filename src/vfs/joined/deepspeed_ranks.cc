@@ -189,9 +189,11 @@ OptimizerRank partitions_of(const SharedFile& file, const Value& optimizer, uint
 
 std::vector<std::vector<uint64_t>> gaps_of(const Value& optimizer, const StoredFile& file) {
   std::vector<std::vector<uint64_t>> gaps;
+  size_t room = size_t{1} << 22;  // one for each parameter; a pickle can repeat a list at no cost
   for (const Value* group : optimizer.find("param_alignment_paddings").items()) {
-    auto counts = group->counts(SIZE_MAX);
+    auto counts = group->counts(room);
     if (!counts) fail(EINVAL, "the alignment paddings in {} make no sense", printable(file.path));
+    room -= counts->size();
     gaps.push_back(std::move(*counts));
   }
   return gaps;

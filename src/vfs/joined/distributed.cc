@@ -30,6 +30,11 @@ std::vector<std::string> metadata_files_in(const Folder& folder) {
   for (const std::string& name : names) {
     if (is_numbered_metadata(name, "__")) found.push_back(name);
   }
+  // Nothing records their number, and a rank may hold tensors that no other one mentions.
+  for (size_t rank = 0; rank < found.size(); ++rank) {
+    const std::string wanted = fmt::format("__{}.metadata", rank);
+    if (found[rank] != wanted) fail(ENOENT, "{} is missing", join_path(folder.path(), wanted));
+  }
   for (const std::string& name : names) {
     if (!name.ends_with(".distcp")) continue;
     const std::string own = name.substr(0, name.rfind('_')) + ".metadata";

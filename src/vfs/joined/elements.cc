@@ -63,19 +63,6 @@ void round_f32_to_bf16(ByteView values, MutableBytes out) {
   }
 }
 
-void convert_floats(DType from, ByteView values, DType to, MutableBytes out) {
-  if (to == DType::f32 && from != DType::f64) return formats::widen_to_f32(from, values, out);
-  if (to == DType::bf16 && from == DType::f32) return round_f32_to_bf16(values, out);
-  std::array<double, 1024> strip{};
-  const size_t count = values.size() / size_of(from);
-  for (size_t done = 0; done < count; done += strip.size()) {
-    const std::span part(strip.data(), std::min(strip.size(), count - done));
-    formats::to_doubles(from, values.subspan(done * size_of(from), part.size() * size_of(from)),
-                        part);
-    formats::from_doubles(to, part, out.subspan(done * size_of(to), part.size() * size_of(to)));
-  }
-}
-
 void read_stored_as(DType type, const Piece& piece, uint64_t first, MutableBytes out) {
   const StoredFile& file = *piece.file;
   const auto require_unchanged = [&] {
@@ -94,6 +81,19 @@ void read_stored_as(DType type, const Piece& piece, uint64_t first, MutableBytes
 }
 
 }  // namespace
+
+void convert_floats(DType from, ByteView values, DType to, MutableBytes out) {
+  if (to == DType::f32 && from != DType::f64) return formats::widen_to_f32(from, values, out);
+  if (to == DType::bf16 && from == DType::f32) return round_f32_to_bf16(values, out);
+  std::array<double, 1024> strip{};
+  const size_t count = values.size() / size_of(from);
+  for (size_t done = 0; done < count; done += strip.size()) {
+    const std::span part(strip.data(), std::min(strip.size(), count - done));
+    formats::to_doubles(from, values.subspan(done * size_of(from), part.size() * size_of(from)),
+                        part);
+    formats::from_doubles(to, part, out.subspan(done * size_of(to), part.size() * size_of(to)));
+  }
+}
 
 DType value_type_of(const Piece& piece, DType whole) {
   return piece.stored->dtype == DType::u16 && is_float(whole) ? DType::bf16 : piece.stored->dtype;

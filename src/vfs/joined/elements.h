@@ -15,6 +15,9 @@ struct Stretch {
   uint64_t count = 0;
 };
 
+// Rounds once, to nearest. The two types differ.
+void convert_floats(DType from, ByteView values, DType to, MutableBytes out);
+
 // The type of a piece's values in a tensor of type `whole`. NumPy's uint16 stands for bf16.
 DType value_type_of(const Piece& piece, DType whole);
 

@@ -42,14 +42,15 @@ void check_tensor_set(TensorSet& set) {
   if (!set.problem.empty()) set.tensors.clear();
 }
 
-Checkpoint checked(Checkpoint checkpoint) {
+Checkpoint checked(Checkpoint checkpoint, const Folder& folder) {
+  checkpoint.folder = folder.path();
   for (const Part part : kParts) check_tensor_set(checkpoint.set(part));
   return checkpoint;
 }
 
 std::optional<Checkpoint> ask_readers(const Folder& folder) {
   for (const SourceReader read : kSourceReaders) {
-    if (auto checkpoint = read(folder)) return checked(std::move(*checkpoint));
+    if (auto checkpoint = read(folder)) return checked(std::move(*checkpoint), folder);
   }
   return std::nullopt;
 }
@@ -60,8 +61,6 @@ std::string latest_name_in(const Folder& folder) {
   name.erase(name.find_last_not_of(kSpace) + 1);
   return name.erase(0, name.find_first_not_of(kSpace));
 }
-
-}  // namespace
 
 std::optional<Folder> follow_latest(const Folder& folder) {
   if (!folder.has_file(kLatestFile)) return std::nullopt;
@@ -74,19 +73,28 @@ std::optional<Folder> follow_latest(const Folder& folder) {
   return tag;
 }
 
-std::optional<Checkpoint> find_checkpoint(const Folder& folder) {
+// A run's `latest` may name a Hugging Face checkpoint, whose own names the DeepSpeed tag.
+std::optional<Checkpoint> find_through_latest(const Folder& folder, int hops_left) {
   std::optional<Folder> latest;
   try {
     latest = follow_latest(folder);
   } catch (const Error&) {
     // People delete the DeepSpeed tag inside a Hugging Face checkpoint, and keep the model.
     if (!folder.has_file("config.json") && !folder.has_file("adapter_config.json")) throw;
-    if (auto own = read_whole_files(folder)) return checked(std::move(*own));
+    if (auto own = read_whole_files(folder)) return checked(std::move(*own), folder);
     throw;
   }
   if (!latest) return ask_readers(folder);
-  if (auto checkpoint = ask_readers(*latest)) return checkpoint;
+  if (hops_left == 0) fail(ELOOP, "its {} files lead in a circle", kLatestFile);
+  if (auto checkpoint = find_through_latest(*latest, hops_left - 1)) return checkpoint;
   fail(ENOENT, "the file {} names {}, which holds no checkpoint", kLatestFile, latest->path());
+}
+
+}  // namespace
+
+std::optional<Checkpoint> find_checkpoint(const Folder& folder) {
+  constexpr int kMostHops = 8;
+  return find_through_latest(folder, kMostHops);
 }
 
 Checkpoint join_folder(const Folder& folder) {
@@ -94,8 +102,8 @@ Checkpoint join_folder(const Folder& folder) {
   fail(ENOENT, "it holds no model; name a tag, or a file with tensors");
 }
 
-Checkpoint join_file(const SharedFile& file) {
-  return checked(read_lone_file(file));
+Checkpoint join_file(const Folder& folder, const std::string& name) {
+  return checked(read_named_file(folder, name), folder);
 }
 
 }  // namespace ckptfs::joined

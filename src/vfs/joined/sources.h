@@ -10,17 +10,15 @@ namespace ckptfs::joined {
 // The list is in sources.cc, and the first reader that answers wins.
 using SourceReader = std::optional<Checkpoint> (*)(const Folder& folder);
 
-// The checkpoint in the subfolder that the file `latest` names, or else in `folder`, if there is
+// The checkpoint in the subfolder that `latest` files lead to, or else in `folder`, if there is
 // one. Throws what its reader throws. A set with a hole or an overlap comes back empty, with a
 // problem.
 std::optional<Checkpoint> find_checkpoint(const Folder& folder);
 // The same, but throws ENOENT if there is none.
 Checkpoint join_folder(const Folder& folder);
 
-// The same for one file of any format.
-Checkpoint join_file(const SharedFile& file);
-
-// The subfolder that the file `latest` names, if there is such a file. Throws if it names none.
-std::optional<Folder> follow_latest(const Folder& folder);
+// The same for one file of any format. An index, or one of a numbered series, stands for all
+// shards.
+Checkpoint join_file(const Folder& folder, const std::string& name);
 
 }  // namespace ckptfs::joined

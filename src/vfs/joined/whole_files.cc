@@ -25,6 +25,13 @@ constexpr std::array kUsualModelFiles{"model.safetensors",         "model.safete
 struct FileGroup {
   std::string name;  // of the index, or of the first file
   std::vector<SharedFile> files;
+
+  // The first file of a split GGUF model may hold only metadata.
+  bool holds_nothing() const {
+    return std::ranges::all_of(files, [](const SharedFile& file) {
+      return file->layout->tensors.empty() && file->layout->problem.empty();
+    });
+  }
 };
 
 FileGroup open_indexed_shards(const Folder& folder, const std::string& index_name) {
@@ -118,8 +125,7 @@ std::optional<FileGroup> find_file_group(const Folder& folder, Part part) {
   std::set<Ino> seen;  // last.ckpt may be a link
   for (const std::string& name : group_names_for(folder, part)) {
     FileGroup group = open_file_group(folder, name);
-    const formats::Layout& layout = *group.files[0]->layout;
-    if (layout.tensors.empty() && layout.problem.empty()) continue;
+    if (group.holds_nothing()) continue;
     if (!seen.insert(group.files[0]->ino).second) continue;
     if (found) {
       fail(ENOTSUP,
@@ -176,17 +182,17 @@ std::optional<Checkpoint> read_whole_files(const Folder& folder) {
   return checkpoint;
 }
 
-Checkpoint read_lone_file(const SharedFile& file) {
-  const std::string_view name = base_name(file->path);
+Checkpoint read_named_file(const Folder& folder, const std::string& name) {
   if (name.ends_with(".distcp") || name.ends_with("_model_states.pt") ||
-      name.ends_with("_optim_states.pt")) {
+      name.ends_with("-model_states.pt") || name.ends_with("_optim_states.pt")) {
     fail(EINVAL, "it is one rank's part of a checkpoint; name its folder");
   }
-  if (file->layout->tensors.empty() && file->layout->problem.empty()) {
+  const FileGroup group = open_file_group(folder, name);
+  if (group.holds_nothing()) {
     fail(ENOENT, "it holds no tensors; name a tag, or a file with tensors");
   }
   Checkpoint checkpoint;
-  add_file_group(checkpoint, {file->path, {file}}, part_for_file_name(name).value_or(Part::model));
+  add_file_group(checkpoint, group, part_for_file_name(name).value_or(Part::model));
   return checkpoint;
 }
 

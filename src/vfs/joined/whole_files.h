@@ -8,7 +8,7 @@ namespace ckptfs::joined {
 // the optimizer's and master weights' files beside them.
 std::optional<Checkpoint> read_whole_files(const Folder& folder);
 
-// One such file by itself.
-Checkpoint read_lone_file(const SharedFile& file);
+// One such file, or all the shards of an index or of a numbered series.
+Checkpoint read_named_file(const Folder& folder, const std::string& name);
 
 }  // namespace ckptfs::joined
