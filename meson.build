@@ -36,6 +36,11 @@ eigen = dependency('eigen3', include_type: 'system')
 
 subdir('src')
 ckptfs = executable('ckptfs', 'src/cli/main.cc', dependencies: cli, install: true)
+# An instrumented build is only for tests, and cannot link a shared library.
+is_installable = get_option('b_sanitize') == 'none' and not get_option('fuzzer')
+if is_installable
+  subdir('src/install')
+endif
 subdir('tools')
 if get_option('tests')
   subdir('tests')

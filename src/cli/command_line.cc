@@ -7,9 +7,11 @@
 #include <CLI/Formatter.hpp>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/locate.h"
+#include "cli/mount_helper.h"
 #include "cli/quantities.h"
 
 namespace ckptfs::cli {
@@ -49,7 +51,8 @@ void add_parameter(CLI::App& app, const Parameter& parameter, Arguments& argumen
   option->type_name(std::string(parameter.value_name));
   option->check(
       [kind = parameter.kind](const std::string& value) { return complaint_about(kind, value); });
-  if (!parameter.is_option()) option->required(!parameter.optional);
+  if (!parameter.is_option())
+    option->required(!parameter.optional && parameter.name != kJobWords.name);
   if (parameter.repeats) option->take_all();
   if (parameter.repeats && !parameter.is_option()) option->expected(1, -1)->allow_extra_args();
 }
@@ -57,15 +60,32 @@ void add_parameter(CLI::App& app, const Parameter& parameter, Arguments& argumen
 void add_command(CLI::App& program, const Command& command, Arguments& arguments) {
   CLI::App& app = *program.add_subcommand(std::string(command.name), std::string(command.summary));
   app.group("Commands");
-  for (const Parameter& parameter : command.parameters) add_parameter(app, parameter, arguments);
-  if (command.run_on_tree != nullptr) add_parameter(app, kStoreOption, arguments);
+  for (const Parameter& parameter : parameters_of(command))
+    add_parameter(app, parameter, arguments);
   std::string footer = fmt::format("{}\n\nExamples:", command.details);
   for (const std::string_view example : command.examples) footer += fmt::format("\n  {}", example);
   app.footer(footer);
 }
 
+bool takes_a_job(const Command& command) {
+  return !command.parameters.empty() && command.parameters.back().name == kJobWords.name;
+}
+
+// Removes "--" and what follows, and returns the latter. CLI11 would read meaning into "[a,b]".
+std::vector<std::string> split_off_job(std::vector<std::string>& words) {
+  const auto is_named = [&](const Command& command) {
+    return takes_a_job(command) && command.name == words[0];
+  };
+  const auto dashes = std::ranges::find(words, "--");
+  if (dashes == words.end() || std::ranges::none_of(all_commands(), is_named)) return {};
+  std::vector<std::string> job(dashes + 1, words.end());
+  words.erase(dashes, words.end());
+  return job;
+}
+
 // Nothing when the user asked for help, which has then been printed.
-const Command* parse(int argc, char** argv, Arguments& arguments) {
+const Command* parse(std::vector<std::string> words, Arguments& arguments) {
+  std::vector<std::string> job = split_off_job(words);
   CLI::App program("A filesystem that stores ML checkpoints as exact deltas of each other.",
                    "ckptfs");
   program.set_version_flag("--version", "ckptfs " CKPTFS_VERSION);
@@ -78,17 +98,24 @@ const Command* parse(int argc, char** argv, Arguments& arguments) {
       "Example:\n  ckptfs mount store ckpt\n  python train.py --out ckpt\n  ckptfs status ckpt\n\n"
       "`ckptfs COMMAND --help` describes a command.");
   try {
-    program.parse(argc, argv);
+    program.parse(std::vector<std::string>(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
     program.exit(request);
     return nullptr;
   } catch (const CLI::ParseError& error) {
     const auto chosen = program.get_subcommands();
-    if (chosen.empty()) fail(EINVAL, "'{}' is not a command; see `ckptfs --help`", argv[1]);
+    if (chosen.empty()) fail(EINVAL, "'{}' is not a command; see `ckptfs --help`", words[0]);
     fail(EINVAL, "{}; see `ckptfs {} --help`", error.what(), chosen[0]->get_name());
   }
   if (program.get_subcommands().empty()) fail(EINVAL, "name a command; see `ckptfs --help`");
-  return &command_named(program.get_subcommands()[0]->get_name());
+  const Command& command = command_named(program.get_subcommands()[0]->get_name());
+  if (takes_a_job(command)) {
+    if (job.empty() || arguments.has(kJobWords.name)) {
+      fail(EINVAL, "put the job after --, as in `{}`", command.examples[0]);
+    }
+    arguments.values[std::string(kJobWords.name)] = std::move(job);
+  }
+  return &command;
 }
 
 Exit run_parsed(const Command& command, Arguments& arguments, Output& output) {
@@ -104,20 +131,35 @@ Exit run_parsed(const Command& command, Arguments& arguments, Output& output) {
 
 }  // namespace
 
+std::vector<Parameter> parameters_of(const Command& command) {
+  std::vector<Parameter> parameters = command.parameters;
+  if (command.run_on_tree != nullptr) parameters.push_back(kStoreOption);
+  return parameters;
+}
+
 int run_command_line(int argc, char** argv) {
+  const bool is_helper = argc > 0 && base_name(argv[0]) == kMountHelperName;
   Console console;
   Exit status = Exit::usage;
   try {
+    std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+    HelperRequest request;
+    if (is_helper) {
+      request = read_helper_request(words);
+      words = request.words;
+    }
     Arguments arguments;
-    const Command* command = parse(argc, argv, arguments);
+    const Command* command = parse(words, arguments);
     status = Exit::failed;
+    if (request.is_fake) return 0;
+    if (request.user) become_user(*request.user);
     status = command != nullptr ? run_parsed(*command, arguments, console) : Exit::done;
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
     if (known == nullptr || known->code() != EPIPE) console.error(error.what());
   }
   die_of_pending_signal();
-  return static_cast<int>(status);
+  return is_helper ? helper_status(status) : static_cast<int>(status);
 }
 
 }  // namespace ckptfs::cli

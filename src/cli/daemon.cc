@@ -4,11 +4,11 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
-#include <csignal>
 
 #include "base/error.h"
 #include "remote/s3/profile.h"
@@ -32,23 +32,47 @@ void fill_standard_streams() {
   }
 }
 
+// An inherited pipe or lock would be held for as long as the mount lasts.
+void close_inherited_but(const Descriptor& kept) {
+  for (int fd = STDERR_FILENO + 1; fd < kept.get(); ++fd) close(fd);
+  closefrom(kept.get() + 1);
+}
+
 }  // namespace
 
+sigset_t job_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number :
+       {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGXCPU}) {
+    sigaddset(&signals, number);
+  }
+  return signals;
+}
+
 std::optional<Exit> Daemon::fork() {
-  // An inherited pipe or lock would be held for as long as the mount lasts.
-  closefrom(STDERR_FILENO + 1);
   fill_standard_streams();
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("start", "the mount");
-  const Descriptor from_child(ends[0]);
-  Descriptor to_parent(ends[1]);
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    fail_errno("start", "the mount");
+  }
+  Descriptor parents_end(ends[0]);
+  Descriptor childs_end(ends[1]);
   const pid_t child = ::fork();
   if (child < 0) fail_errno("start", "the mount");
   if (child > 0) {
-    to_parent = Descriptor();
-    return wait_for_start(child, from_child);
+    link_ = std::move(parents_end);
+    childs_end = Descriptor();
+    return wait_for_start(child, link_);
   }
-  to_parent_ = std::move(to_parent);
+  is_child_ = true;
+  link_ = std::move(childs_end);
+  parents_end = Descriptor();
+  close_inherited_but(link_);
+  if (life_ == Life::held_by_parent) {
+    const sigset_t signals = job_signals();
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  }
   setsid();
   remote::s3::anchor_environment();
   if (chdir("/") != 0) fail_errno("enter", "/");
@@ -56,11 +80,31 @@ std::optional<Exit> Daemon::fork() {
 }
 
 void Daemon::detach() {
-  if (!to_parent_) return;
+  if (!is_child_) return;
   const Descriptor nowhere(open("/dev/null", O_RDWR | O_CLOEXEC));
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) dup2(nowhere.get(), fd);
-  if (write(to_parent_.get(), "", 1) != 1) fail(ECANCELED, "the mount command was interrupted");
-  to_parent_ = Descriptor();
+  if (write(link_.get(), "", 1) != 1) fail(ECANCELED, "the mount command was interrupted");
+}
+
+void Daemon::wait_for(const StopRequest& stop) const {
+  if (life_ == Life::held_by_parent) {
+    char order = 0;
+    if (!stop.ignore_signals_until_readable(link_) || read(link_.get(), &order, 1) == 1) return;
+    // The parent was killed. Its job may live on, and must not find an empty folder.
+  }
+  stop.wait();
+}
+
+bool Daemon::has_ended() const {
+  pollfd end{link_.get(), POLLIN};
+  return poll(&end, 1, 0) == 1;
+}
+
+void Daemon::stop() const {
+  send(link_.get(), "", 1, MSG_NOSIGNAL);
+  char nothing = 0;
+  while (read(link_.get(), &nothing, 1) < 0 && errno == EINTR) {
+  }
 }
 
 StopRequest::StopRequest() : made_(eventfd(0, EFD_CLOEXEC)) {
@@ -72,7 +116,7 @@ StopRequest::StopRequest() : made_(eventfd(0, EFD_CLOEXEC)) {
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaddset(&signals, SIGHUP);
   std::signal(SIGPIPE, SIG_IGN);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  signalled_ = Descriptor(signalfd(-1, &signals, SFD_CLOEXEC));
+  signalled_ = Descriptor(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!signalled_ || !made_) fail_errno("wait for", "signals");
 }
 
@@ -84,6 +128,16 @@ void StopRequest::wait() const {
   std::array<pollfd, 2> causes{{{signalled_.get(), POLLIN}, {made_.get(), POLLIN}}};
   while (poll(causes.data(), causes.size(), -1) < 0 && errno == EINTR) {
   }
+}
+
+bool StopRequest::ignore_signals_until_readable(const Descriptor& holder) const {
+  std::array<pollfd, 2> causes{{{holder.get(), POLLIN}, {made_.get(), POLLIN}}};
+  while (poll(causes.data(), causes.size(), -1) < 0 && errno == EINTR) {
+  }
+  signalfd_siginfo forgotten{};
+  while (read(signalled_.get(), &forgotten, sizeof(forgotten)) > 0) {
+  }
+  return causes[1].revents == 0;
 }
 
 }  // namespace ckptfs::cli

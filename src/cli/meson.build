@@ -2,6 +2,7 @@
 commands = [
   'mount',
   'unmount',
+  'run',
   'sync',
   'status',
   'import',
@@ -30,6 +31,7 @@ cli_sources = [
   'copy_report.cc', 'daemon.cc', 'diff_report.cc', 'guests.cc', 'json.cc', 'lineage_graph.cc',
   'locate.cc', 'log_page.cc', 'log_text.cc', 'owner.cc', 'quantities.cc', 'remote_options.cc',
   'report_text.cc', 'warm_start.cc',
+  'job.cc', 'mount_helper.cc', 'mounting.cc',
 ]
 command_list = ''
 foreach name : commands

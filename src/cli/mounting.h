@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cli/daemon.h"
+
+namespace ckptfs::cli {
+
+std::vector<Parameter> mount_parameters();
+
+// Mounts as the arguments for those say. Unless they say --foreground, it forks `daemon`
+// and returns twice: in the parent once the mount is serving, and in the child once it has ended.
+Exit mount_store(const Arguments& arguments, Daemon& daemon, Output& output);
+
+}  // namespace ckptfs::cli
