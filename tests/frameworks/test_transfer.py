@@ -262,6 +262,7 @@ def test_globs_take_names_and_files_as_in_diff(mount):
         found = statuses_of("check", tag, tag, "--exclude", glob)
         assert {name for name in found if found[name] == "keep"} == kept, glob
     assert "matches 'hed'" in refusal("check", tag, tag, "--include", "hed")
+    assert "leaves no tensor" in refusal("check", tag, tag, "--exclude", "*")
 
 
 def test_what_is_allowed_but_doubtful_gets_a_remark(mount):

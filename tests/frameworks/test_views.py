@@ -321,6 +321,7 @@ def test_a_view_is_as_private_as_what_its_links_lead_to(mount):
         assert (tag / ".views/model.safetensors").stat().st_mode & 0o777 == mode
 
 
+@pytest.mark.filterwarnings("ignore:torch.quantize_per_tensor")
 def test_single_files(mount, plain):
     weights = {"model.w": torch.randn(3, 4), "step": torch.ones(2), "empty": torch.ones(0, 3)}
     saved = {
@@ -337,6 +338,11 @@ def test_single_files(mount, plain):
     for name in ("last.ckpt", "flat.safetensors"):
         mount.run("consolidate", mount.path / name, plain / name.replace(".", "-"))
         assert_same_bits(load_file(plain / name.replace(".", "-") / "model.safetensors"), weights)
+
+    quantized = torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8)
+    for words, odd in {"quantized": quantized, "meta device": torch.ones(2, device="meta")}.items():
+        torch.save(weights | {"odd": odd}, mount.path / "odd.pt")
+        assert words in refusal("consolidate", mount.path / "odd.pt", plain / "out")
 
     chunked = shutil.copy(FIXTURES / "flax/chunked.msgpack", mount.path)
     assert "in chunks" in refusal("consolidate", chunked, plain / "out")

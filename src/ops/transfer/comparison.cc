@@ -139,6 +139,10 @@ Comparison::Comparison(Tree& tree, const ComparisonOptions& options) {
   JoinedChooser chooser(options.filter);
   target = open_side(tree, options.target, chooser);
   chooser.require_matches();
+  const auto is_wanted = [&](const joined::Tensor& tensor) { return target.is_chosen(tensor); };
+  if (std::ranges::none_of(target.tensors, is_wanted) && !options.filter.exclude.empty()) {
+    fail(ENOENT, "--exclude leaves no tensor of the target");
+  }
   source = open_side(tree, options.source, chooser);
   require_chosen_parts(source, target, chooser);
   remarks = chooser.remarks("either checkpoint");

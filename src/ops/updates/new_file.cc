@@ -58,8 +58,10 @@ class NewHostFile final : public NewFile {
     file().write(offset, bytes);
     // One step behind, because writes from several threads come slightly out of order.
     const uint64_t step = offset / kStep;
-    if (step > 0 && (offset + bytes.size()) / kStep != step)
-      file().start_writing_back((step - 1) * kStep, kStep);
+    if (step == 0 || (offset + bytes.size()) / kStep == step) return;
+    file().start_writing_back((step - 1) * kStep, kStep);
+    // Reusing a few pages costs half as much as taking new ones, and pushes nothing out of memory.
+    file().forget_cached();
   }
 
   void publish(const Progress& /*progress*/) override {

@@ -33,6 +33,19 @@ void require_whole_tensor(const StoredFile& file, const formats::Tensor& tensor)
   }
 }
 
+// The layout has only the integers of the one, and nothing of the other.
+void require_stored_values(const StoredFile& file, const formats::pickle::Document& saved_object) {
+  for (const formats::pickle::Value& value : saved_object.values()) {
+    if (value.name() == "torch._utils._rebuild_qtensor") {
+      fail(ENOTSUP, "{} holds torch's quantized tensors, which safetensors cannot; dequantize them",
+           file.path);
+    }
+    if (value.name() == "torch._utils._rebuild_meta_tensor_no_storage") {
+      fail(EINVAL, "{} holds a tensor without values, which was on the meta device", file.path);
+    }
+  }
+}
+
 NamesByNumber recorded_parameter_names(const formats::pickle::Value& root, KeyPath optimizer) {
   const formats::pickle::Value* value = &root;
   for (const formats::Key& key : optimizer) {
@@ -53,8 +66,7 @@ NamesByNumber recorded_parameter_names(const formats::pickle::Value& root, KeyPa
   return names;
 }
 
-void name_optimizer_state(const StoredFile& file, std::vector<SavedTensor>& tensors) {
-  std::optional<formats::pickle::Document> saved_object;
+void name_optimizer_state(const formats::pickle::Value& root, std::vector<SavedTensor>& tensors) {
   std::optional<KeyPath> optimizer;
   NamesByNumber names;
   for (SavedTensor& saved : tensors) {
@@ -63,10 +75,9 @@ void name_optimizer_state(const StoredFile& file, std::vector<SavedTensor>& tens
       return key.text == "state" && next.kind == formats::Key::Kind::integer;
     });
     if (state == path.end()) continue;
-    if (!saved_object) saved_object = formats::load_torch_object(*file.view);
     const KeyPath container(path.begin(), state);
     if (!optimizer || !std::ranges::equal(*optimizer, container)) {
-      names = recorded_parameter_names(saved_object->root(), container);
+      names = recorded_parameter_names(root, container);
       optimizer = container;
     }
     const auto name = names.find(state[1].text);
@@ -93,7 +104,11 @@ std::vector<SavedTensor> whole_tensors_in(const SharedFile& file) {
       tensors.back().path.clear();
     }
   }
-  if (layout.format.starts_with("torch")) name_optimizer_state(*file, tensors);
+  if (layout.format.starts_with("torch")) {
+    const formats::pickle::Document saved_object = formats::load_torch_object(*file->view);
+    require_stored_values(*file, saved_object);
+    name_optimizer_state(saved_object.root(), tensors);
+  }
   return tensors;
 }
 
