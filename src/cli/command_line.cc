@@ -71,6 +71,17 @@ bool takes_a_job(const Command& command) {
   return !command.parameters.empty() && command.parameters.back().name == kJobWords.name;
 }
 
+[[noreturn]] void fail_misplaced_job(const Command& command) {
+  fail(EINVAL, "put the job after --, as in `{}`", command.examples[0]);
+}
+
+class HelpFormatter final : public CLI::Formatter {
+  std::string make_option_usage(const CLI::Option* option) const override {
+    if (option->get_name() == kJobWords.name) return fmt::format("-- {}...", kJobWords.name);
+    return Formatter::make_option_usage(option);
+  }
+};
+
 // Removes "--" and what follows, and returns the latter. CLI11 would read meaning into "[a,b]".
 std::vector<std::string> split_off_job(std::vector<std::string>& words) {
   const auto is_named = [&](const Command& command) {
@@ -90,6 +101,7 @@ const Command* parse(std::vector<std::string> words, Arguments& arguments) {
                    "ckptfs");
   program.set_version_flag("--version", "ckptfs " CKPTFS_VERSION);
   program.require_subcommand(0, 1);
+  program.formatter(std::make_shared<HelpFormatter>());
   program.get_formatter()->label("SUBCOMMAND", "COMMAND");
   program.get_formatter()->label("REQUIRED", "");
   program.get_formatter()->label("Positionals", "Arguments");
@@ -105,14 +117,14 @@ const Command* parse(std::vector<std::string> words, Arguments& arguments) {
   } catch (const CLI::ParseError& error) {
     const auto chosen = program.get_subcommands();
     if (chosen.empty()) fail(EINVAL, "'{}' is not a command; see `ckptfs --help`", words[0]);
-    fail(EINVAL, "{}; see `ckptfs {} --help`", error.what(), chosen[0]->get_name());
+    const Command& command = command_named(chosen[0]->get_name());
+    if (takes_a_job(command) && job.empty()) fail_misplaced_job(command);
+    fail(EINVAL, "{}; see `ckptfs {} --help`", error.what(), command.name);
   }
   if (program.get_subcommands().empty()) fail(EINVAL, "name a command; see `ckptfs --help`");
   const Command& command = command_named(program.get_subcommands()[0]->get_name());
   if (takes_a_job(command)) {
-    if (job.empty() || arguments.has(kJobWords.name)) {
-      fail(EINVAL, "put the job after --, as in `{}`", command.examples[0]);
-    }
+    if (job.empty() || arguments.has(kJobWords.name)) fail_misplaced_job(command);
     arguments.values[std::string(kJobWords.name)] = std::move(job);
   }
   return &command;

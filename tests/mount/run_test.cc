@@ -43,7 +43,7 @@ TEST_F(RunTest, PassesWordsAsTheyAre) {
   const Outcome outcome = run_ckptfs(
       {"run", store_, mount_point_, "--", "printf", "<%s>", "[a,b]", "--help", "--", "", "sync"});
   EXPECT_EQ(outcome.out, "<[a,b]><--help><--><><sync>") << outcome;
-  EXPECT_TRUE(fails_saying(run_ckptfs({"run", store_, mount_point_, "true"}), {"after --"}, 2));
+  EXPECT_TRUE(fails_saying(run_ckptfs({"run", store_, mount_point_, "sh", "-c"}), {"after --"}, 2));
 }
 
 TEST_F(RunTest, UnmountsWhenTheJobCannotStartOrIsKilled) {

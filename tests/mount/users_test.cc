@@ -95,6 +95,22 @@ TEST_F(UsersTest, AnOrdinaryUserMountsThroughFusermount) {
   });
 }
 
+TEST_F(UsersTest, FstabMountsForAnOrdinaryUserWhoCanAlsoRunJobs) {
+  with_private_dev([&] {
+    make_fuse_device(0666);
+    const std::string helper = temp_ / "mount.ckptfs";
+    std::filesystem::create_symlink(program(), helper);
+    const Outcome mounted = Process({helper, store_, mount_point_, "-o", "setuid=nobody"}).finish();
+    ASSERT_EQ(mounted.status, 0) << mounted;
+    const Outcome used = as_nobody(R"(
+        trap 'fusermount3 -uzq ckpt || true' EXIT
+        echo saved >ckpt/file; ./ckptfs unmount ckpt
+        ./ckptfs run store ckpt -- cat ckpt/file; ls ckpt)");
+    EXPECT_EQ(used.status, 0) << used;
+    EXPECT_EQ(used.out, "saved\n");
+  });
+}
+
 TEST_F(UsersTest, OthersAreKeptOutUnlessAllowed) {
   mount();
   EXPECT_TRUE(fails_saying(as_nobody("ls ckpt"), {"Permission denied"}, 2));
