@@ -122,7 +122,7 @@ class XorPlanes(Codec):
         if base is not None:
             values = values ^ np.frombuffer(base, np.uint8)
         coder = zstandard.ZstdCompressor(level=1)
-        return b"".join(coder.compress(values[plane::width].copy()) for plane in range(width))
+        return b"".join(coder.compress(values[plane::width].copy().data) for plane in range(width))
 
     def decode(self, coded: bytes, base: bytes | None, width: int) -> bytes:
         import zstandard
