@@ -1,5 +1,8 @@
 src_include = include_directories('.')
 
+# Sanitized builds are quickest to compile unoptimized, but loops over every value must stay usable.
+hot_loops = get_option('optimization') == '0' and get_option('b_sanitize') != 'none' ? ['optimization=1'] : []
+
 # Each layer may include only those listed before it.
 subdir('base')
 subdir('codec')

@@ -35,7 +35,8 @@ Descriptor new_socket() {
 bool call_with_address(int (*call)(int, const sockaddr*, socklen_t), const Descriptor& fd,
                        const Descriptor& store) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format_to(address.sun_path, "/proc/self/fd/{}/{}", store.get(), kSocketName);
+  fmt::format("/proc/self/fd/{}/{}", store.get(), kSocketName)
+      .copy(address.sun_path, sizeof address.sun_path - 1);
   return call(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0;
 }
 

@@ -2,10 +2,10 @@
 highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)'
 
 # Highway includes a file again for each target, which a unity build cannot take. Eigen is slow to
-# compile, so its one file stays apart too.
+# compile, so its one file stays apart too. UBSan would triple the time for these libraries' code.
 codec_kernels_lib = static_library('codec_kernels', 'kernels.cc', 'matrix.cc', 'subspace.cc',
-  cpp_args: highway_targets,
-  override_options: ['unity=off'],
+  cpp_args: [highway_targets, '-fno-sanitize=undefined'],
+  override_options: ['unity=off'] + hot_loops,
   dependencies: [base, eigen, highway])
 
 codec_lib = static_library('codec',
@@ -13,6 +13,7 @@ codec_lib = static_library('codec',
   'factored.cc', 'histogram.cc', 'huffman.cc', 'low_rank.cc', 'low_rank_fit.cc', 'lz.cc', 'nudges.cc',
   'plain_kernels.cc', 'positions.cc', 'prediction.cc', 'residual_plan.cc', 'residuals.cc',
   'scaled.cc', 'sparse.cc', 'stream.cc', 'untyped.cc',
+  override_options: hot_loops,
   link_whole: codec_kernels_lib,
   dependencies: [base, highway, lz4, zstd])
 codec = declare_dependency(link_with: codec_lib, dependencies: [base])

@@ -97,8 +97,7 @@ class IncomingSurvey {
   }
 
   void find_withdrawn() {
-    for (auto known = agreements_.rbegin(); known != agreements_.rend(); ++known) {
-      const auto& [path, agreement] = *known;
+    for (const auto& [path, agreement] : agreements_) {
       if (!agreement.borrowed || !catalog_.at(path).empty()) continue;
       const std::string_view original = path_in_conflict(path, agreement.version);
       const auto is_listed = [&, &beside = path](const Conflict& conflict) {
@@ -108,6 +107,7 @@ class IncomingSurvey {
         incoming_.withdrawn.push_back(path);
       }
     }
+    std::ranges::reverse(incoming_.withdrawn);
   }
 
   Db& db_;

@@ -71,7 +71,7 @@ void Remote::connect(bool create) {
 
 std::shared_ptr<const Catalog> Remote::refresh() {
   const std::lock_guard one_at_a_time(refresh_mutex_);
-  const std::shared_ptr<const Catalog> before = catalog();
+  std::shared_ptr<const Catalog> before = catalog();
   const ObjectSizes listed = list(Shelf::tags);
   // A folder that is not mounted must not pass for a remote without tags.
   if (listed.empty()) connect(false);

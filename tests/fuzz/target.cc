@@ -11,7 +11,7 @@ namespace ckptfs::fuzz {
 std::vector<Target> all_targets() {
   std::vector<Target> all;
   for (const auto& group :
-       {format_targets(), record_targets(), codec_targets(), update_targets()}) {
+       {format_targets(), record_targets(), codec_targets(), update_targets(), remote_targets()}) {
     all.insert(all.end(), group.begin(), group.end());
   }
   return all;

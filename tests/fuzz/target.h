@@ -22,6 +22,7 @@ std::vector<Target> format_targets();
 std::vector<Target> record_targets();
 std::vector<Target> codec_targets();
 std::vector<Target> update_targets();
+std::vector<Target> remote_targets();
 std::vector<Target> all_targets();
 
 // Throws something other than Error, so that no code under test mistakes it for bad input.

@@ -24,7 +24,9 @@ TEST(CommandLineTest, EveryCommandHasHelpWithAnExample) {
     const std::string name(command.name);
     EXPECT_TRUE(prints({"--help"}, command.summary)) << name;
     EXPECT_TRUE(prints({name, "--help"}, "Examples:\n  ckptfs " + name)) << name;
-    EXPECT_NE(command.run_here == nullptr, command.run_on_tree == nullptr) << name;
+    const int ways =
+        (command.run_here != nullptr ? 1 : 0) + (command.run_on_tree != nullptr ? 1 : 0);
+    EXPECT_EQ(ways, command.runs_here_with.empty() ? 1 : 2) << name;
   }
 }
 

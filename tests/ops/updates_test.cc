@@ -115,7 +115,7 @@ TEST(Updates, ADamagedMatrixFailsItsChecksum) {
   };
   EXPECT_EQ(errno_of(scan), 0);
   const Bytes one_and_a_half{0, 0, 0xc0, 0x3f};
-  *std::ranges::search(file, one_and_a_half).begin() = 1;
+  *std::search(file.begin(), file.end(), one_and_a_half.begin(), one_and_a_half.end()) = 1;
   EXPECT_EQ(errno_of(scan), EBADMSG);
 }
 

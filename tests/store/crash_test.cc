@@ -15,13 +15,6 @@
 namespace ckptfs::test {
 namespace {
 
-// A sanitized build looks for memory errors, for which a sample of the points is enough.
-#ifdef __SANITIZE_ADDRESS__
-constexpr uint64_t kPointStride = 11;
-#else
-constexpr uint64_t kPointStride = 1;
-#endif
-
 using Crash = SimulatedOs::Crash;
 using FileSet = std::map<std::string, Bytes>;
 
@@ -171,7 +164,7 @@ TEST_P(CrashAtEveryChange, KeepsWhatWasPromised) {
   disk.before_change = [&](const std::string& operation) {
     // Power loss leaves the same disk at every point between two syncs.
     const bool is_new_state = GetParam() != Crash::power_lost || operation.starts_with("sync");
-    if (!is_new_state || HasFailure() || ++changes % kPointStride != 0) return;
+    if (!is_new_state || HasFailure() || ++changes % kSweepStride != 0) return;
     SCOPED_TRACE(fmt::format("change {}: {}", changes, operation));
     const auto crashed = disk.after(GetParam(), changes + 10'000 * GTEST_FLAG_GET(random_seed));
     EXPECT_NO_THROW(expect_recovery(*crashed, cycle, GetParam() != Crash::process_killed));
@@ -186,7 +179,7 @@ INSTANTIATE_TEST_SUITE_P(Crashes, CrashAtEveryChange,
                                          Crash::power_lost_midway));
 
 TEST(Crashes, AFailureAtAnyChangeLosesNothing) {
-  for (uint64_t failing = 1; !HasFailure(); failing += kPointStride) {
+  for (uint64_t failing = 1; !HasFailure(); failing += kSweepStride) {
     SimulatedOs disk;
     Cycle cycle(disk);
     uint64_t changes = 0;

@@ -7,6 +7,14 @@
 
 namespace ckptfs::test {
 
+// For tests that try every crash point or every cut. The sanitized builds, which are not optimized,
+// look for memory errors, and a sample is enough for that.
+#ifdef __OPTIMIZE__
+inline constexpr uint64_t kSweepStride = 1;
+#else
+inline constexpr uint64_t kSweepStride = 11;
+#endif
+
 // A new folder, removed with all in it on destruction.
 class TempDir {
  public:

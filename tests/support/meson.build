@@ -2,6 +2,7 @@ support_lib = static_library('support',
   'checkpoints.cc',
   'files.cc',
   cpp_args: '-DCKPTFS_FIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
+  override_options: hot_loops,
   include_directories: tests_include, dependencies: [base, formats])
 support = declare_dependency(
   link_with: support_lib, include_directories: tests_include, dependencies: [base, formats, gtest])
@@ -17,5 +18,6 @@ mount_support_lib = static_library('mount_support', 'mount.cc',
 mount_support = declare_dependency(link_with: mount_support_lib, dependencies: [support])
 
 adapter_support = declare_dependency(
-  link_with: static_library('adapter_support', 'adapters.cc', dependencies: [support, codec]),
+  link_with: static_library('adapter_support', 'adapters.cc', override_options: hot_loops,
+    dependencies: [support, codec]),
   dependencies: [support, codec])

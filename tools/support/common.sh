@@ -63,5 +63,5 @@ configure() {
   [[ -f $folder/build.ninja ]] && return
   have meson || die "meson is missing; install it and ninja"
   say "configuring $folder"
-  output=$(meson setup "$folder" -Dunity=on -Dunity_size=12 "$@" 2>&1) || die "$output"
+  output=$(meson setup "$folder" -Dunity=on -Dunity_size=24 "$@" 2>&1) || die "$output"
 }

@@ -17,7 +17,7 @@ struct Digest {
   static std::optional<Digest> from_hex(std::string_view text);
 
   std::string hex() const;
-  auto operator<=>(const Digest&) const = default;
+  auto operator<=>(const Digest&) const = default;  // NOLINT(modernize-use-nullptr): misfires
 };
 
 }  // namespace ckptfs::remote
