@@ -100,8 +100,8 @@ Lease::Lease(Remote& remote, Purpose purpose, Time patience)
     has_lapsed_ = false;
     renewer_ = std::thread([this] { keep_renewing(); });
   } catch (const Error& error) {
-    if (error.code() == EREMOTEIO) renewed_ = 0;
-    release();
+    // A write that was cancelled may have arrived all the same.
+    release(error.code() == ECANCELED || (error.code() != EREMOTEIO && renewed_ != 0));
     throw;
   }
 }
@@ -113,14 +113,17 @@ Lease::~Lease() {
   }
   ending_.notify_all();
   renewer_.join();
-  release();
+  release(true);
 }
 
-void Lease::release() noexcept {
+void Lease::release(bool removes_lock) noexcept {
+  const std::string key = join_path(kLocksFolder, name_);
   try {
-    if (renewed_ != 0) remote_.objects().remove(join_path(kLocksFolder, name_));
-  } catch (const std::exception&) {
-    // The next lease of this machine removes it, or it expires.
+    if (removes_lock) remote_.objects().remove(key);
+  } catch (const std::exception& failure) {
+    // Otherwise the next lease of this machine removes it, or it expires.
+    const auto* error = dynamic_cast<const Error*>(&failure);
+    if (error != nullptr && error->code() == ECANCELED) remote_.leave_lock(key);
   }
   lock_names().give_back(name_);
 }

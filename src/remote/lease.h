@@ -25,7 +25,7 @@ class Lease {
   void renew();
   bool has_rival();
   void keep_renewing();
-  void release() noexcept;
+  void release(bool removes_lock) noexcept;
 
   Remote& remote_;
   const Purpose purpose_;

@@ -86,6 +86,7 @@ void Mirror::stop() {
   stopping_.notify_all();
   remote_.cancel();
   threads_.clear();
+  remote_.remove_left_locks();
 }
 
 void Mirror::repeat(const std::string& activity, Time period, const std::function<void()>& work) {

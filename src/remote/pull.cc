@@ -94,7 +94,8 @@ class Puller {
   void fetch_files(const std::vector<Arrival*>& wanted, Ino folder) {
     std::vector<Arrival*> unpacked;
     uint64_t unpacked_bytes = 0;
-    for (size_t i = 0; i < wanted.size(); ++i) {
+    for (size_t i = 0, prepared = 0; i < wanted.size(); ++i) {
+      if (i == prepared) prepared += fetch_ahead(std::span(wanted).subspan(i));
       Arrival& arrival = *wanted[i];
       // A file's name helps to choose its base.
       std::string name(base_name(arrival.path));
@@ -107,6 +108,18 @@ class Puller {
       pack_files(std::exchange(unpacked, {}));
       unpacked_bytes = 0;
     }
+  }
+
+  // Starts on one large file or several small ones, and returns how many.
+  size_t fetch_ahead(std::span<Arrival* const> files) {
+    size_t count = 1;
+    uint64_t bytes = files[0]->entry->size;
+    for (; count < std::min<size_t>(files.size(), remote_.pool().size()); ++count) {
+      bytes += files[count]->entry->size;
+      if (bytes > kMostUnpackedPull) break;
+    }
+    remote_.pool().for_each(count, [&](size_t i) { reader_.fetch_ahead(files[i]->entry->file); });
+    return count;
   }
 
   void copy_file(const Entry& entry, Ino to) {

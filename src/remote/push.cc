@@ -33,6 +33,7 @@ class Pusher {
 
     UploadQueue queue(remote_);
     FileUploader uploader(store_, remote_, queue);
+    if (!options_.choose) fetch_file_records(outgoing.tags, queue);
     for (OutgoingTag& tag : outgoing.tags) {
       if (!options_.choose) add_broken_files(tag, uploader);
       if (!upload_files(tag, uploader)) continue;
@@ -46,6 +47,19 @@ class Pusher {
   }
 
  private:
+  // Side by side, into the cache, for add_broken_files() to find.
+  void fetch_file_records(const std::vector<OutgoingTag>& tags, const UploadQueue& queue) {
+    std::vector<Digest> files;
+    for (const OutgoingTag& tag : tags) {
+      for (const LocalEntry& local : tag.present) {
+        for (const LiveEntry& live : catalog_->at(local.entry.path)) {
+          if (live->has_data() && queue.has_file(live->file)) files.push_back(live->file);
+        }
+      }
+    }
+    remote_.cache_file_records(files);
+  }
+
   void add_broken_files(OutgoingTag& tag, FileUploader& uploader) {
     std::erase_if(tag.present, [&](const LocalEntry& local) {
       remote_.require_uncancelled();

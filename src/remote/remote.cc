@@ -10,6 +10,7 @@ namespace ckptfs::remote {
 namespace {
 
 constexpr unsigned kParallelRequests = 12;
+constexpr std::chrono::seconds kLeftLockPatience{2};
 constexpr const char* kMarkerKey = "ckptfs-remote";
 constexpr std::string_view kMarkerText = "ckptfs remote format 1\n";
 
@@ -143,6 +144,16 @@ FileRecord Remote::file_record(const Digest& name) {
                                    url_of(Shelf::files, name));
 }
 
+void Remote::cache_file_records(const std::vector<Digest>& names) {
+  pool_.for_each(names.size(), [&](size_t index) {
+    try {
+      if (!cache_.has(names[index].hex() + ".file")) file_record(names[index]);
+    } catch (const Error& error) {
+      if (!error.is_damage()) throw;
+    }
+  });
+}
+
 Buffer Remote::fetch_range(const Digest& data, Range range) {
   try {
     Buffer bytes = objects_->get_range(key_on_shelf(Shelf::data, data), range);
@@ -200,6 +211,23 @@ void Remote::require_uncancelled() const {
   if (cancelled_) fail(ECANCELED, "the transfer was cancelled");
 }
 
+void Remote::leave_lock(std::string key) {
+  const std::lock_guard lock(left_locks_mutex_);
+  left_locks_.push_back(std::move(key));
+}
+
+void Remote::remove_left_locks() {
+  const std::lock_guard lock(left_locks_mutex_);
+  if (left_locks_.empty()) return;
+  objects_->resume();
+  // Its failure is dropped: the lock then expires.
+  const std::future<void> removal = std::async(std::launch::async, [this] {
+    for (const std::string& key : std::exchange(left_locks_, {})) objects_->remove(key);
+  });
+  removal.wait_for(kLeftLockPatience);
+  objects_->cancel();
+}
+
 void Remote::watch(const std::function<void()>& work, const std::function<void()>& tick) {
   std::future<void> result = std::async(std::launch::async, work);
   try {
@@ -207,6 +235,7 @@ void Remote::watch(const std::function<void()>& work, const std::function<void()
   } catch (const std::exception&) {
     cancel();
     result.wait();
+    remove_left_locks();
     resume();
     throw;
   }

@@ -41,6 +41,8 @@ class Remote {
   // These throw a damage error for an object that is missing or wrong.
   FileRecord file_record(const Digest& name);
   Buffer fetch_range(const Digest& data, Range range);
+  // Fetches side by side those that the cache lacks. Damage is left for file_record() to report.
+  void cache_file_records(const std::vector<Digest>& names);
 
   ObjectSizes list(Shelf shelf);
   void put(Shelf shelf, const Digest& name, ByteView bytes);
@@ -51,6 +53,10 @@ class Remote {
   void cancel();
   void resume();
   void require_uncancelled() const;
+  // Notes a lock that cancel() kept its holder from removing. Others would wait minutes for it.
+  void leave_lock(std::string key);
+  // Gives their removal a moment, and is cancelled again after. Call it once the work has ended.
+  void remove_left_locks();
   // Runs `work` on another thread and calls `tick` meanwhile. If that throws, requests are
   // cancelled.
   void watch(const std::function<void()>& work, const std::function<void()>& tick);
@@ -66,6 +72,8 @@ class Remote {
   std::atomic<uint64_t> bytes_sent_ = 0;
 
   std::atomic<bool> cancelled_ = false;
+  std::mutex left_locks_mutex_;
+  std::vector<std::string> left_locks_;
 
   std::mutex refresh_mutex_;
   mutable std::mutex catalog_mutex_;

@@ -21,6 +21,9 @@ namespace {
 constexpr unsigned kFetchingThreads = 24;
 constexpr uint64_t kMostDecodedRemoteBytes = 192 * kMiB;
 constexpr uint64_t kLargestFetch = 2 * kMiB;
+// Under this size, a request takes longer than its bytes do.
+constexpr uint64_t kSmallFetch = 512 * kKiB;
+constexpr uint64_t kMostFetchedAhead = 32 * kMiB;
 constexpr size_t kRecentRemoteFiles = 16;
 // The cache of decoded blocks knows a node by its file's slot above its id.
 constexpr unsigned kNodeBits = 32;
@@ -115,10 +118,67 @@ class RemoteReader::OpenedFile {
     for (const FetchUnit& unit : units_) remote_.cache().forget(name_of_unit(unit));
   }
 
+  void fetch_ahead() const {
+    const std::vector<std::span<const FetchUnit>> runs = runs_of_small_units();
+    remote_.pool().for_each(runs.size(), [&](size_t index) {
+      const std::span<const FetchUnit> run = runs[index];
+      const Range whole{run.front().range.begin, run.back().range.end};
+      const Buffer bytes = remote_.fetch_range(record_.objects[run.front().object].name, whole);
+      for (const FetchUnit& unit : run) {
+        remote_.cache().get(name_of_unit(unit), [&] {
+          Buffer own(unit.range.size());
+          copy_bytes(bytes.view().subspan(unit.range.begin - whole.begin, own.size()), own.data());
+          return checked(unit, std::move(own));
+        });
+      }
+    });
+  }
+
  private:
+  // By unit, whether decoding the file would ask for it, given the blocks that the store has.
+  std::vector<bool> lacking_units() const {
+    std::vector<bool> is_needed(record_.nodes.size() + 1);
+    for (const auto* ids : {&record_.manifest.blocks, &record_.manifest.layout_blocks}) {
+      for (const BlockId id : *ids) is_needed[id] = true;
+    }
+    std::vector<bool> is_lacking(units_.size());
+    for (BlockId id = record_.nodes.size(); id > 0; --id) {
+      const BlockRecord& node = record_.node(id);
+      if (!is_needed[id] || block_in_store(node) != 0) continue;
+      is_lacking[unit_of_[id]] = is_needed[node.base] = is_needed[node.extra] = true;
+    }
+    return is_lacking;
+  }
+
+  std::vector<std::span<const FetchUnit>> runs_of_small_units() const {
+    const std::vector<bool> is_lacking = lacking_units();
+    std::vector<std::span<const FetchUnit>> runs;
+    uint64_t total = 0;
+    for (size_t i = 0; i < units_.size() && total < kMostFetchedAhead; ++i) {
+      const FetchUnit& unit = units_[i];
+      const uint64_t size = unit.range.size();
+      if (!is_lacking[i] || size == 0 || size > kSmallFetch) continue;
+      if (remote_.cache().has(name_of_unit(unit))) continue;
+      total += size;
+      const FetchUnit* last = runs.empty() ? nullptr : &runs.back().back();
+      if (last != nullptr && last + 1 == &unit && last->object == unit.object &&
+          last->range.end == unit.range.begin &&
+          unit.range.end - runs.back().front().range.begin <= kLargestFetch) {
+        runs.back() = {runs.back().data(), runs.back().size() + 1};
+      } else {
+        runs.emplace_back(&unit, 1);
+      }
+    }
+    return runs;
+  }
+
+  BlockId block_in_store(const BlockRecord& node) const {
+    return ledger::block_for(*core_.index.read(), remote_.id(), record_, node);
+  }
+
   // Empty unless the store has a sound block with these bytes.
   Buffer decode_from_store(const BlockRecord& node) const {
-    const BlockId block = ledger::block_for(*core_.index.read(), remote_.id(), record_, node);
+    const BlockId block = block_in_store(node);
     try {
       return block != 0 ? core_.decoder.decode(block) : Buffer();
     } catch (const Error& error) {
@@ -138,13 +198,17 @@ class RemoteReader::OpenedFile {
 
   Buffer fetch(const FetchUnit& unit) const {
     const Digest& object = record_.objects[unit.object].name;
-    Buffer bytes = unit.range.size() > 0 ? remote_.fetch_range(object, unit.range) : Buffer();
+    return checked(unit,
+                   unit.range.size() > 0 ? remote_.fetch_range(object, unit.range) : Buffer());
+  }
+
+  Buffer checked(const FetchUnit& unit, Buffer bytes) const {
     for (const BlockId id : unit.nodes) {
       const BlockRecord& node = record_.node(id);
       if (payload_checksum(payload_in(bytes, unit, node)) == node.checksum) continue;
       fail_damaged(
           "{} is damaged at byte {}; delete it, and `ckptfs push` from a store that has the file",
-          remote_.url_of(Shelf::data, object), node.offset);
+          remote_.url_of(Shelf::data, record_.objects[unit.object].name), node.offset);
     }
     return bytes;
   }
@@ -227,6 +291,14 @@ std::shared_ptr<const FileView> RemoteReader::open(const Digest& file, const Dig
 
 void RemoteReader::forget_fetched(const Digest& file) {
   load(file)->forget_fetched();
+}
+
+void RemoteReader::fetch_ahead(const Digest& file) {
+  try {
+    load(file)->fetch_ahead();
+  } catch (const Error& error) {
+    if (!error.is_damage()) throw;
+  }
 }
 
 Buffer RemoteReader::decode_for_cache(BlockId id) {

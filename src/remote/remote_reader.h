@@ -17,6 +17,9 @@ class RemoteReader {
   std::shared_ptr<const FileView> open(const Digest& file, const Digest& version, uint64_t size);
   // Drops what has been fetched for a file from the disk.
   void forget_fetched(const Digest& file);
+  // For a file that will be read whole: gets its small pieces in few requests, side by side.
+  // Damage is left for the read to report.
+  void fetch_ahead(const Digest& file);
 
  private:
   class OpenedFile;

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
+#include "cli/console.h"
 #include "cli/quantities.h"
 #include "cli/remote_options.h"
 #include "ops/tree_paths.h"
@@ -31,8 +32,12 @@ Exit run_remote_gc(const Arguments& arguments, Output& output) {
   const auto wait = arguments.find("--wait");
   remote::FetchCache cache(Os::real(), "");
   remote::Remote target(remote_address(arguments, "--remote"), cache);
-  const remote::CollectReport report =
-      remote::collect(target, doomed, wait ? parse_duration(*wait) : kDefaultWaitForPushes);
+  const Time patience = wait ? parse_duration(*wait) : kDefaultWaitForPushes;
+  remote::CollectReport report;
+  // Dying with the lock would hold up every other machine's pushes.
+  cancel_on_signals();
+  target.watch([&] { report = remote::collect(target, doomed, patience); },
+               [&] { output.progress("Collecting", 0, 0); });
   if (arguments.has("--json")) {
     output.json(Json::object({{"deleted_files", report.deleted_files},
                               {"removed_objects", report.removed_objects},

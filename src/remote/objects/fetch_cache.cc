@@ -85,6 +85,12 @@ FetchCache::Fetched FetchCache::get(const std::string& name, const std::function
   }
 }
 
+bool FetchCache::has(const std::string& name) {
+  const std::scoped_lock locks(memory_mutex_, disk_mutex_);
+  scan_folder();
+  return in_memory_.contains(name) || disk_.touch(name);
+}
+
 void FetchCache::forget(const std::string& name) {
   const std::lock_guard lock(disk_mutex_);
   if (!disk_.touch(name)) return;

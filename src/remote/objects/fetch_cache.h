@@ -25,6 +25,7 @@ class FetchCache {
   // `name` must always stand for the same bytes, and `fetch` must have checked them. Threads that
   // want the same bytes share one fetch.
   Fetched get(const std::string& name, const std::function<Buffer()>& fetch);
+  bool has(const std::string& name);
   void forget(const std::string& name);
 
  private:
