@@ -18,6 +18,7 @@ import speed
 import speed_codec
 import speed_consolidate
 import speed_growth
+import speed_remote
 from measuring import MB, WrongBytesError, isolated, machine_is_busy, need_modules
 from mounting import BINARY, why_no_fuse
 from results import Figure, Results
@@ -43,6 +44,7 @@ SPEED_PARTS = {
     "memory": SpeedPart("the daemon's memory with a huge file", speed_growth.measure_memory),
     "tags": SpeedPart("a store with 10,000 tags", speed_growth.measure_tags),
     "consolidate": SpeedPart("ZeRO-3 beside zero_to_fp32", speed_consolidate.measure_consolidate),
+    "remote": SpeedPart("bytes to and from S3", speed_remote.measure_remote, ("lowlr-bf16",)),
 }
 PARTS = {
     "sizes": "every series through every peer",

@@ -39,7 +39,14 @@ class Mount:
     or a page fault, which no timeout inside Python can do.
     """
 
-    def __init__(self, folder: Path, *options: str, limit_seconds: int = 300) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        *options: str,
+        limit_seconds: int = 300,
+        environment: dict[str, str] | None = None,
+    ) -> None:
+        self._environment = environment
         self.store = folder / "store"
         self.path = folder / "ckpt"
         self._options = options
@@ -73,7 +80,9 @@ class Mount:
 
     def run(self, *arguments: str | Path) -> str:
         """The output of a ckptfs command, which must succeed."""
-        return subprocess.check_output([BINARY, *arguments], text=True, timeout=self._limit_seconds)
+        return subprocess.check_output(
+            [BINARY, *arguments], text=True, timeout=self._limit_seconds, env=self._environment
+        )
 
     def sync(self) -> None:
         self.run("sync", self.path)
@@ -90,7 +99,9 @@ class Mount:
         watchdog = ["timeout", "--verbose", "--signal=KILL", str(self._limit_seconds)]
         print_pid = ["sh", "-c", 'echo $$; exec "$@" >&2', "sh"]
         daemon = [str(BINARY), "mount", str(self.store), str(self.path), "-f", *self._options]
-        self._watchdog = subprocess.Popen([*watchdog, *print_pid, *daemon], stdout=subprocess.PIPE)
+        self._watchdog = subprocess.Popen(
+            [*watchdog, *print_pid, *daemon], stdout=subprocess.PIPE, env=self._environment
+        )
         try:
             assert self._watchdog.stdout is not None
             with self._watchdog.stdout as output:
