@@ -7,6 +7,9 @@
 
 namespace ckptfs::cli {
 
+// For commands that call `sync`: as --uploads, but no failure in a mount without --push.
+inline constexpr const char* kUploadsIfAny = "uploads if any";
+
 inline constexpr Parameter kRemoteArgument{"REMOTE", Kind::remote,
                                            "s3://bucket/prefix, or a folder"};
 

@@ -33,8 +33,10 @@ void describe_content(Db& db, LocalEntry& local) {
     }
     if (content != 0) local.obstacle = obstacle_of_flaw(static_cast<Flaw>(row.number(2)));
   }
-  // Its writer may have opened it a moment ago.
-  if (local.entry.size == 0 && ops::is_state_name(base_name(local.entry.path))) {
+  // Its writer may have opened it a moment ago. A rank with nothing to save leaves an empty
+  // .distcp.
+  const std::string_view name = base_name(local.entry.path);
+  if (local.entry.size == 0 && ops::is_state_name(name) && !name.ends_with(".distcp")) {
     local.obstacle = "is empty";
   }
   if (!local.obstacle.empty() || local.entry.size == 0) return;

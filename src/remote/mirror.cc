@@ -51,16 +51,28 @@ bool has_settled(Tree& tree, const OutgoingTag& tag) {
   });
 }
 
+// Among loose files, one that never rests must not hold back the others.
+bool keep_rested_files(Tree& tree, OutgoingTag& loose) {
+  const Time now = tree.store().os().now();
+  std::erase_if(loose.changed, [&](const LocalEntry& local) {
+    const Time rest = has_temporary_name(local) ? kTemporaryNameSettles : kOtherTagSettles;
+    return std::abs(now - local.inode.ctime) < rest;
+  });
+  return !loose.changed.empty();
+}
+
 }  // namespace
 
 Mirror::Mirror(Tree& tree, const std::string& url, bool pushes)
     : tree_(tree), remote_(Remotes::of(tree).remote_at(url)), pushes_(pushes) {
+  const bool has_met = !ledger::agreements(*tree.store().index.read(), remote_.id()).empty();
   try {
-    remote_.connect(pushes);
+    // A remote that was there and is gone is more likely a disk that is not mounted.
+    remote_.connect(pushes && !has_met);
     follow();
   } catch (const Error& error) {
-    const bool has_met = !ledger::agreements(*tree.store().index.read(), remote_.id()).empty();
-    if (error.code() != EREMOTEIO || !has_met) throw;
+    const bool is_away = error.code() == EREMOTEIO || (pushes && error.code() == ENOENT);
+    if (!is_away || !has_met) throw;
     note_errors("listing", {fmt::format("listing {}: {}", url, error.what())});
   }
   Remotes::of(tree).mirror = this;
@@ -148,19 +160,27 @@ void Mirror::follow() {
 }
 
 bool Mirror::keep_settled(std::vector<OutgoingTag>& tags) {
-  std::vector<std::string> waiting;
-  std::erase_if(tags, [&](const OutgoingTag& tag) {
-    if (tag.changed.empty()) return true;
+  bool has_waiting = false;
+  std::vector<std::string> waiting_checkpoints;
+  std::vector<OutgoingTag> settled;
+  for (OutgoingTag& tag : tags) {
+    if (tag.changed.empty()) continue;
     // A file such as `latest` must not arrive before the tag that it names.
     const auto is_inside = [&](const std::string& path) { return is_under(tag.path, path); };
-    if (has_settled(tree_, tag) &&
-        (tag.is_checkpoint || std::ranges::none_of(waiting, is_inside))) {
-      return false;
+    const bool is_free = tag.is_checkpoint || std::ranges::none_of(waiting_checkpoints, is_inside);
+    if (is_free && has_settled(tree_, tag)) {
+      settled.push_back(std::move(tag));
+      continue;
     }
-    waiting.push_back(tag.path);
-    return true;
-  });
-  return !waiting.empty();
+    has_waiting = true;
+    if (tag.is_checkpoint) {
+      waiting_checkpoints.push_back(tag.path);
+    } else if (is_free && keep_rested_files(tree_, tag)) {
+      settled.push_back(std::move(tag));
+    }
+  }
+  tags = std::move(settled);
+  return has_waiting;
 }
 
 void Mirror::push_settled() {
@@ -200,7 +220,15 @@ MirrorStatus Mirror::status() {
                       .pushes = pushes_,
                       .fetched_bytes = remote_.bytes_fetched(),
                       .sent_bytes = remote_.bytes_sent()};
-  Outgoing outgoing = survey_outgoing(tree_, remote_.id(), remote_.catalog().get(), "");
+  const auto catalog = remote_.catalog();
+  Outgoing outgoing;
+  try {
+    outgoing = survey_outgoing(tree_, remote_.id(), catalog.get(), "");
+  } catch (const Error& error) {
+    // An outage is when this is asked most.
+    if (error.code() != EREMOTEIO) throw;
+    outgoing = survey_outgoing(tree_, remote_.id(), catalog.get(), "", Grouping::by_folder);
+  }
   status.unpushed = std::move(outgoing.held);
   for (const OutgoingTag& tag : outgoing.tags) {
     if (!tag.changed.empty()) status.unpushed.push_back({tag.path, tag.changed_bytes()});

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "base/text.h"
 #include "ops/checkpoint_names.h"
@@ -19,7 +20,9 @@ enum class Standing : uint8_t { changed, present, not_ours };
 Standing standing_of(const LocalEntry& local, const Catalog* catalog) {
   const Entry& entry = local.entry;
   if (!local.obstacle.empty()) return Standing::changed;
-  if (local.is_as_agreed() && (catalog == nullptr || local.agreement->borrowed)) {
+  // A borrowed file that was saved anew with equal bytes is this store's to push and to mend.
+  const bool is_untouched = local.is_as_agreed() && local.agreement->content == local.inode.content;
+  if (catalog == nullptr ? local.is_as_agreed() : is_untouched && local.agreement->borrowed) {
     return Standing::not_ours;
   }
   if (catalog == nullptr) return Standing::changed;
@@ -34,6 +37,17 @@ Standing standing_of(const LocalEntry& local, const Catalog* catalog) {
 bool is_log_path(std::string_view path) {
   return ops::is_log_file_name(base_name(path)) ||
          std::ranges::any_of(split(parent_path(path), '/'), ops::is_log_folder_name);
+}
+
+// What a killed writer left under a temporary name. It stays when the tag is saved again.
+bool is_left_by_kill(const LocalEntry& local) {
+  const std::string_view name = base_name(local.entry.path);
+  return !local.is_staged && (ops::is_safetensors_temporary(name) || ops::final_name_of(name));
+}
+
+bool is_pointer_to_tag(const LocalEntry& local) {
+  return local.entry.kind == Entry::Kind::link ||
+         (local.entry.has_data() && base_name(local.entry.path).starts_with("latest"));
 }
 
 std::vector<LocalEntry> local_entries_under(Db& db, const std::string& top,
@@ -65,15 +79,25 @@ class TagSorter {
     Group& group = group_of(local.entry);
     group.has_files |= local.entry.kind != Entry::Kind::folder;
     const std::string_view inside = std::string_view(path).substr(group.tag.path.size());
+    const bool is_log = is_log_path(inside);
+    const bool is_part = !is_log && local.entry.kind != Entry::Kind::folder;
+    if (is_part) group.begun = std::min(group.begun, local.inode.mtime);
     if (!local.obstacle.empty()) {
-      if (!group.tag.is_checkpoint || is_log_path(inside)) {
+      if (!group.tag.is_checkpoint || is_log) {
         held_.push_back({path, local.entry.size, "it " + local.obstacle});
         return;
       }
+      if (is_left_by_kill(local)) {
+        group.leftovers.push_back(std::move(local));
+        return;
+      }
       group.obstacle = fmt::format("{} {}", base_name(path), local.obstacle);
+    } else if (is_part && ops::is_state_name(base_name(path))) {
+      group.state_written = std::max(group.state_written, local.inode.mtime);
     }
     if (standing == Standing::changed) {
-      group.tag.last_change = std::max(group.tag.last_change, local.inode.ctime);
+      Time& change = is_log ? group.log_change : group.tag.last_change;
+      change = std::max(change, local.inode.ctime);
       group.written = std::max(group.written, local.inode.mtime);
       group.tag.changed.push_back(std::move(local));
     } else if (standing == Standing::present) {
@@ -93,6 +117,9 @@ class TagSorter {
       if (group->tag.is_checkpoint && !group->has_files && !group->tag.changed.empty()) {
         group->obstacle = "it is empty";
       }
+      judge_leftovers(*group);
+      if (group->tag.last_change == 0) group->tag.last_change = group->log_change;
+      if (!group->tag.is_checkpoint) note_named(group->tag);
       if (group->obstacle.empty()) {
         tags.push_back(std::move(group->tag));
       } else {
@@ -108,7 +135,42 @@ class TagSorter {
     std::string obstacle;
     bool has_files = false;
     Time written = 0;
+    Time begun = std::numeric_limits<Time>::max();
+    Time state_written = 0;
+    Time log_change = 0;
+    std::vector<LocalEntry> leftovers;
   };
+
+  // One holds back only itself once state has been saved after it.
+  void judge_leftovers(Group& group) {
+    for (LocalEntry& left : group.leftovers) {
+      if (left.inode.mtime < group.state_written) {
+        held_.push_back({left.entry.path, left.entry.size, "it " + left.obstacle});
+      } else {
+        group.obstacle = fmt::format("{} {}", base_name(left.entry.path), left.obstacle);
+        group.tag.changed.push_back(std::move(left));
+      }
+    }
+  }
+
+  // A pointer is taken to name the last checkpoint beside it that was begun before it.
+  void note_named(OutgoingTag& loose) {
+    Time pointed = 0;
+    for (const LocalEntry& local : loose.changed) {
+      if (is_pointer_to_tag(local)) pointed = std::max(pointed, local.inode.mtime);
+    }
+    if (pointed == 0) return;
+    const Group* named = nullptr;
+    for (const auto& [path, group] : groups_) {
+      if (!group.tag.is_checkpoint || parent_path(path) != loose.path || group.begun > pointed ||
+          (named != nullptr && named->begun > group.begun)) {
+        continue;
+      }
+      named = &group;
+      loose.named = path;
+    }
+    if (named != nullptr && !named->obstacle.empty()) loose.hold_pointers(held_);
+  }
 
   Group& group_of(const Entry& entry) {
     std::string_view path = entry.path;
@@ -136,8 +198,16 @@ uint64_t OutgoingTag::changed_bytes() const {
   return bytes;
 }
 
+void OutgoingTag::hold_pointers(std::vector<Unpushed>& held) {
+  std::erase_if(changed, [&](const LocalEntry& local) {
+    if (!is_pointer_to_tag(local)) return false;
+    held.push_back({local.entry.path, local.entry.size, "it waits for " + named});
+    return true;
+  });
+}
+
 Outgoing survey_outgoing(Tree& tree, uint64_t remote, const Catalog* catalog,
-                         const std::string& top) {
+                         const std::string& top, Grouping grouping) {
   Outgoing outgoing;
   std::vector<LocalEntry> entries;
   {
@@ -149,7 +219,7 @@ Outgoing survey_outgoing(Tree& tree, uint64_t remote, const Catalog* catalog,
     return standing_of(local, catalog) == Standing::changed;
   });
   std::set<std::string, std::less<>> checkpoints;
-  if (has_news) {
+  if (has_news && grouping == Grouping::by_checkpoint) {
     for (std::string& path : ops::checkpoint_paths(tree)) checkpoints.insert(std::move(path));
   }
   TagSorter sorter(std::move(checkpoints), outgoing.held);

@@ -17,9 +17,12 @@ struct OutgoingTag {
   bool is_checkpoint = false;
   std::vector<LocalEntry> changed;
   std::vector<LocalEntry> present;  // the remote has these versions
-  Time last_change = 0;
+  Time last_change = 0;             // of its logs, only if nothing else has changed
+  std::string named;                // the checkpoint that a changed `latest` or link in it may name
 
   uint64_t changed_bytes() const;
+  // For when `named` stays behind: moves what would name it from `changed` to `held`.
+  void hold_pointers(std::vector<Unpushed>& held);
 };
 
 // The store beside a remote, at one moment. Moving it keeps its entries' pointers good.
@@ -29,9 +32,12 @@ struct Outgoing {
   std::vector<Unpushed> held;     // not whole, so not among the tags
 };
 
+// Telling which folders are checkpoints may read files that are only on a remote.
+enum class Grouping : uint8_t { by_checkpoint, by_folder };
+
 // Covers what lies at or under `top`, and throws ENOENT if nothing does. Without a catalog it goes
 // by the ledger alone.
 Outgoing survey_outgoing(Tree& tree, uint64_t remote, const Catalog* catalog,
-                         const std::string& top);
+                         const std::string& top, Grouping grouping = Grouping::by_checkpoint);
 
 }  // namespace ckptfs::remote

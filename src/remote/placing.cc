@@ -37,7 +37,9 @@ class Placer {
       for (const auto& [name, value] : entry.attributes) names::set_xattr(db_, ino, name, value);
     }
     if (is_folder && !arrival.occupant) new_folders_.emplace_back(ino, entry.mtime);
-    const bool is_own = intake_ == Intake::pull || (arrival.is_here && !was_borrowed(arrival.path));
+    const bool has_bytes = placed.content != 0 && !Reference::of(db_, placed.content);
+    const bool is_own =
+        intake_ == Intake::pull || (arrival.is_here && (has_bytes || !was_borrowed(arrival.path)));
     ledger::agree(db_, remote_.id(), arrival.path, {entry.version, placed.content, !is_own});
   }
 

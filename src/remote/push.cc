@@ -23,7 +23,8 @@ class Pusher {
 
   PushReport run() {
     const uint64_t sent_before = remote_.bytes_sent();
-    remote_.connect(true);
+    // A mount must not take the empty folder under a disk that has gone away for its remote.
+    remote_.connect(!options_.choose);
     Lease lease(remote_, Lease::Purpose::push, kPushPatience);
     catalog_ = remote_.refresh();
     Outgoing outgoing = survey_outgoing(tree_, remote_.id(), catalog_.get(), options_.top);
@@ -34,11 +35,14 @@ class Pusher {
     UploadQueue queue(remote_);
     FileUploader uploader(store_, remote_, queue);
     if (!options_.choose) fetch_file_records(outgoing.tags, queue);
+    std::set<std::string> left_behind;
     for (OutgoingTag& tag : outgoing.tags) {
+      if (left_behind.contains(tag.named)) tag.hold_pointers(report_.held);
       if (!options_.choose) add_broken_files(tag, uploader);
-      if (!upload_files(tag, uploader)) continue;
-      queue.wait();
-      publish(tag, lease);
+      const bool is_uploaded = upload_files(tag, uploader);
+      if (is_uploaded) queue.wait();
+      if (is_uploaded && publish(tag, lease)) continue;
+      if (tag.is_checkpoint) left_behind.insert(tag.path);
     }
     queue.wait();
     report_.conflicts = remote_.refresh()->conflicts_under(options_.top);
@@ -140,7 +144,21 @@ class Pusher {
     return is_news ? std::optional(entry) : std::nullopt;
   }
 
-  void publish(const OutgoingTag& tag, Lease& lease) {
+  // Nothing if readers would refuse the record, which would also stop every collection.
+  std::optional<Bytes> readable_bytes_of(const TagRecord& record, const OutgoingTag& tag) {
+    try {
+      Bytes bytes = record.serialize();
+      TagRecord::parse(bytes);
+      return bytes;
+    } catch (const Error& error) {
+      if (!error.is_damage() && error.code() != EFBIG) throw;
+      report_.failed.push_back({tag.path, tag.changed_bytes(), error.what()});
+      return std::nullopt;
+    }
+  }
+
+  // False if the tag cannot be pushed.
+  bool publish(const OutgoingTag& tag, Lease& lease) {
     TagRecord record{.tag = tag.path, .pushed = store_.os().now()};
     uint64_t files = 0;
     for (const LocalEntry& local : tag.changed) {
@@ -149,9 +167,10 @@ class Pusher {
     }
     const std::lock_guard turn(Remotes::of(tree_).names_turn());
     if (!record.entries.empty()) {
-      const Bytes bytes = record.serialize();
+      const std::optional<Bytes> bytes = readable_bytes_of(record, tag);
+      if (!bytes) return false;
       lease.require_held();
-      remote_.put(Shelf::tags, Digest::of(bytes), bytes);
+      remote_.put(Shelf::tags, Digest::of(*bytes), *bytes);
       // Had the lease lapsed meanwhile, its data could be gone.
       lease.require_held();
     }
@@ -159,6 +178,7 @@ class Pusher {
     if (files > 0) report_.tags.push_back(tag.path);
     report_.files += files;
     report_.logical_bytes += tag.changed_bytes();
+    return true;
   }
 
   void note_agreements(const OutgoingTag& tag) {

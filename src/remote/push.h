@@ -6,8 +6,8 @@ namespace ckptfs::remote {
 
 struct PushOptions {
   std::string top;  // what lies at or under this path
-  // Chooses among the tags that have changed. With it, nothing is packed first, and the files that
-  // the remote already lists are not checked.
+  // Chooses among the tags that have changed. With it, nothing is packed first, the files that
+  // the remote already lists are not checked, and a missing remote is not created.
   std::function<void(std::vector<OutgoingTag>&)> choose;
   Progress progress;
 };

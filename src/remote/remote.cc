@@ -61,7 +61,9 @@ void Remote::connect(bool create) {
     marker = text_of(objects_->get(kMarkerKey, kKiB).view());
   } catch (const Error& error) {
     if (error.code() != ENOENT) throw;
-    if (!create) fail(ENOENT, "nothing has been pushed to {}; check its name", url_);
+    if (!create)
+      fail(ENOENT, "nothing has been pushed to {}; check its name, and that its disk is mounted",
+           url_);
     objects_->put(kMarkerKey, bytes_of(kMarkerText));
     return;
   }

@@ -1,6 +1,7 @@
 test('remote', executable('remote_test',
   'many_nodes_test.cc',
   'node.cc',
+  'outgoing_test.cc',
   'records_test.cc',
   's3_objects_test.cc',
   's3_settings_test.cc',

@@ -7,6 +7,7 @@
 #include "cli/job.h"
 #include "cli/mounting.h"
 #include "cli/quantities.h"
+#include "cli/remote_options.h"
 #include "fuse/mount_table.h"
 #include "fuse/unmount.h"
 
@@ -65,7 +66,7 @@ void finish_jobs_work(const Arguments& arguments, const Daemon& daemon, Output& 
   const std::string& store = arguments.value("STORE");
   if (!daemon.has_ended()) {
     if (arguments.has("--read-only")) return;
-    run_on_store(store, command_named("sync"), {.values = {{"--uploads", {}}}}, output);
+    run_on_store(store, command_named("sync"), {.values = {{kUploadsIfAny, {}}}}, output);
     return;
   }
   const auto mount = mount_holding(arguments.value("DIR"));

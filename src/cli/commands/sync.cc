@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/remote_options.h"
 #include "remote/mirror.h"
 
 namespace ckptfs::cli {
@@ -7,7 +8,11 @@ namespace {
 Exit run_sync(Tree& tree, const Arguments& arguments, Output& output) {
   tree.sync(output.progress_as("Packing"));
   remote::Mirror* mirror = remote::Remotes::of(tree).mirror;
-  if (mirror == nullptr || !mirror->pushes() || !arguments.has("--uploads")) return Exit::done;
+  const bool pushes = mirror != nullptr && mirror->pushes();
+  if (arguments.has("--uploads") && !pushes) {
+    fail(EINVAL, "all is packed, but only a mount with --push uploads; use `ckptfs push`");
+  }
+  if (!pushes || !(arguments.has("--uploads") || arguments.has(kUploadsIfAny))) return Exit::done;
   const remote::PushReport report = mirror->flush(output.progress_as("Pushing"));
   for (const remote::Unpushed& held : report.held) {
     output.note(fmt::format("{} was not pushed: {}", arguments.shown(held.path), held.reason));

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cli/client.h"
+#include "cli/remote_options.h"
 #include "fuse/mount_table.h"
 
 namespace ckptfs::cli {
@@ -27,7 +28,7 @@ std::vector<MountEntry> mounts_to_end(const Arguments& arguments) {
 
 void finish_packing(const std::string& store, Output& output) {
   try {
-    run_on_store(store, command_named("sync"), {.values = {{"--uploads", {}}}}, output);
+    run_on_store(store, command_named("sync"), {.values = {{kUploadsIfAny, {}}}}, output);
   } catch (const Error& error) {
     fail(error.code(), "{}. Still mounted: `ckptfs unmount --now` leaves that to the next mount",
          error.what());
