@@ -85,6 +85,8 @@ bool peft_regex_matches(const std::regex& pattern, const std::string& module) {
   return std::regex_match(module, pattern);
 }
 
+}  // namespace
+
 template <typename Number>
 struct ModuleOverrides {
   std::vector<std::pair<std::regex, Number>> rules;
@@ -104,8 +106,6 @@ struct ModuleOverrides {
     return otherwise;
   }
 };
-
-}  // namespace
 
 struct AdapterConfig::Patterns {
   ModuleOverrides<int64_t> ranks;
