@@ -50,6 +50,7 @@ std::string tag_remarks(const ops::RunLog& log, size_t tag, std::string_view fol
   if (descent.provenance) add(origin_text(*descent.provenance, folder));
   if (descent.checkpoint.inode.frozen) add("frozen");
   if (figures.pending_bytes > 0) add(format_size(figures.pending_bytes) + " not packed yet");
+  if (figures.remote_bytes > 0) add(format_size(figures.remote_bytes) + " only on the remote");
   if (!figures.problem.empty()) add("not measured: " + figures.problem);
   return remarks;
 }

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "ops/snapshot.h"
+#include "ops/tensors/tag_editor.h"
 #include "remote/node.h"
 #include "store/health/rebuild.h"
 #include "store/health/verify.h"
@@ -119,6 +120,20 @@ TEST_F(Following, WhatIsMadeHereOutlivesTheRemote) {
   EXPECT_EQ(second_.read(model_at(2)), next);
   model[5000] = 'x';
   EXPECT_EQ(second_.read("edited/model.safetensors"), model);
+}
+
+TEST_F(Following, ARemoteTagCanBeTheBaseOfAMergeUnlessItChangesMeanwhile) {
+  const Bytes model = train(first_, 1);
+  first_.push();
+  second_.follow();
+  const ops::Tag base = ops::open_tag(second_.tree(), "run/step-1");
+  ops::TagEditor(second_.tree(), base, "merged").publish({.made_by = "merge"}, {});
+  EXPECT_EQ(second_.read("merged/model.safetensors"), model);
+
+  train(first_, 1);
+  first_.push();
+  second_.follow();
+  EXPECT_EQ(errno_of([&] { ops::TagEditor(second_.tree(), base, "late"); }), EBUSY);
 }
 
 TEST_F(Following, ALocalDeleteSticksAndLeavesTheRemoteAlone) {

@@ -122,9 +122,10 @@ void print_tag_summary(const ops::TagSummary& summary, bool is_filtered, bool is
   TextTable table("<<<>><", {"NAME", "TYPE", "SHAPE", "SIZE", "STORED", "CODING"});
   for (const ops::FileSummary& file : summary.files) {
     if (is_filtered && file.tensors.empty()) continue;
+    const char* whereabouts = ops::is_only_remote(*file.file) ? "remote" : "not packed";
     table.add({file.file->path, file.file->layout->format, "", format_size(file.bytes),
                stored_size_text(file.stored_bytes),
-               file.stored_bytes || is_joined ? "" : "not packed"});
+               file.stored_bytes || is_joined ? "" : whereabouts});
     add_tensor_tree(file, table);
   }
   table.print(output);

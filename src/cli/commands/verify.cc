@@ -65,6 +65,11 @@ Exit run_verify(Tree& tree, const Arguments& arguments, Output& output) {
   } else {
     print_health(report, arguments, output);
   }
+  // A damaged index may not give a status.
+  if (const uint64_t unchecked = report.is_sound() ? tree.status().remote_only_bytes : 0) {
+    output.note(fmt::format("{} is only on a remote and was not checked; `ckptfs pull` checks it",
+                            format_size(unchecked)));
+  }
   return report.is_sound() ? Exit::done : Exit::failed;
 }
 

@@ -127,7 +127,8 @@ class RunLogger {
     for (const TagFile& file : tag.files) {
       const auto manifest = packed_manifest(file);
       figures.added_bytes += manifest ? charged_.charge(*manifest) : 0;
-      figures.pending_bytes += manifest ? 0 : file.view->size();
+      uint64_t& elsewhere = is_only_remote(file) ? figures.remote_bytes : figures.pending_bytes;
+      elsewhere += manifest ? 0 : file.view->size();
     }
     if (!base) return;
     const ChangeEstimate change = estimate_change(tree_, *base, tag, sampling(kTagSample));

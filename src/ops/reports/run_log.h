@@ -11,6 +11,7 @@ struct TagFigures {
   // The stored size of the blocks that it needs and that neither its base nor an earlier tag does.
   uint64_t added_bytes = 0;
   uint64_t pending_bytes = 0;            // of its files that are not packed yet
+  uint64_t remote_bytes = 0;             // of those that are only on a remote
   std::optional<ChangeEstimate> change;  // from its base, if it has one and any tensors
   std::vector<LayerChange> layers;
   std::string problem;  // why figures are missing, if the tag could not be read

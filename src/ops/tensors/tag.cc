@@ -74,6 +74,11 @@ std::shared_ptr<const Manifest> packed_manifest(const TagFile& file) {
   return content != nullptr ? content->manifest() : nullptr;
 }
 
+bool is_only_remote(const TagFile& file) {
+  const auto* content = dynamic_cast<const Content*>(file.view.get());
+  return content != nullptr && content->is_remote();
+}
+
 std::string bracketed(std::span<const uint64_t> shape) {
   std::string text;
   for (const uint64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);

@@ -30,6 +30,9 @@ Tag open_tag(Tree& tree, const std::string& path);
 // Null for a file that is not packed yet, or not a stored one at all.
 std::shared_ptr<const Manifest> packed_manifest(const TagFile& file);
 
+// Whether its bytes are only on a remote.
+bool is_only_remote(const TagFile& file);
+
 // "[2, 3]"
 std::string bracketed(std::span<const uint64_t> shape);
 

@@ -39,6 +39,13 @@ void forget_history_of(Tree& tree, const std::string& path) {
   });
 }
 
+bool is_copy_of_opened(Tree& tree, Ino copy, const TagFile& file) {
+  if (!is_only_remote(file)) return tree.view(copy)->identity() == file.view->identity();
+  // Its copy is a content of its own, so the original must show that it has stayed.
+  const Inode now = tree.attributes(file.inode.ino);
+  return now.content == file.inode.content && now.links > 0;
+}
+
 }  // namespace
 
 void require_all_tensors_found(const Tag& tag, const TagFile& file) {
@@ -94,7 +101,7 @@ TagEditor::TagEditor(Tree& tree, const Tag& base, const std::string& new_path)
   tree.prefer_base(top_, base.inode.ino);
   for (const TagFile& file : base.files) {
     const Ino copy = own_copy_of(file);
-    if (!file.layout->format.empty() && tree.view(copy)->identity() != file.view->identity()) {
+    if (!file.layout->format.empty() && !is_copy_of_opened(tree, copy, file)) {
       fail(EBUSY, "{} of {} is being changed; wait until it has been written", file.path,
            base.path);
     }
