@@ -89,6 +89,18 @@ TEST_F(RunTest, PushesBeforeItEndsAndFailsIfItCannot) {
   EXPECT_FALSE(is_mounted(mount_point_));
 }
 
+TEST_F(RunTest, PushesTheRestWhenOneFileCannotBePacked) {
+  const Words flags{"--remote", temp_ / "remote", "--push"};
+  EXPECT_EQ(Process(running("echo 1 >$1/old.log", flags)).finish().status, 0);
+  std::filesystem::remove_all(store_);
+  std::filesystem::remove_all(temp_ / "remote/data");
+  const std::string job = "echo 2 >>$1/old.log; mkdir $1/step-1; echo 3 >$1/step-1/a";
+  EXPECT_TRUE(fails_saying(Process(running(job, flags)).finish(), {"old.log is not packed"}));
+  EXPECT_TRUE(succeeds({"pull", temp_ / "remote", "step-1", "--store", temp_ / "other"}));
+  EXPECT_TRUE(fails_saying(
+      Process({program(), "sync", "--uploads", "--store", temp_ / "other"}).finish(), {"--push"}));
+}
+
 TEST_F(RunTest, ReportsAMountThatDied) {
   const Words words = running(R"(
     read -r mount job </proc/$PPID/task/$PPID/children

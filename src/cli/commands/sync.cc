@@ -5,20 +5,31 @@
 namespace ckptfs::cli {
 namespace {
 
-Exit run_sync(Tree& tree, const Arguments& arguments, Output& output) {
-  tree.sync(output.progress_as("Packing"));
-  remote::Mirror* mirror = remote::Remotes::of(tree).mirror;
-  const bool pushes = mirror != nullptr && mirror->pushes();
-  if (arguments.has("--uploads") && !pushes) {
-    fail(EINVAL, "all is packed, but only a mount with --push uploads; use `ckptfs push`");
-  }
-  if (!pushes || !(arguments.has("--uploads") || arguments.has(kUploadsIfAny))) return Exit::done;
-  const remote::PushReport report = mirror->flush(output.progress_as("Pushing"));
+void finish_uploads(remote::Mirror& mirror, const Arguments& arguments, Output& output) {
+  const remote::PushReport report = mirror.flush(output.progress_as("Pushing"));
   for (const remote::Unpushed& held : report.held) {
     output.note(fmt::format("{} was not pushed: {}", arguments.shown(held.path), held.reason));
   }
   if (!report.failed.empty()) {
     fail(EIO, "{} was not pushed: {}", report.failed[0].path, report.failed[0].reason);
+  }
+}
+
+Exit run_sync(Tree& tree, const Arguments& arguments, Output& output) {
+  remote::Mirror* mirror = remote::Remotes::of(tree).mirror;
+  const bool uploads = mirror != nullptr && mirror->pushes() &&
+                       (arguments.has("--uploads") || arguments.has(kUploadsIfAny));
+  try {
+    tree.sync(output.progress_as("Packing"));
+  } catch (const Error& error) {
+    // The node may be about to go, so one file that cannot be packed must not keep the rest here.
+    if (uploads && error.code() != ECANCELED) finish_uploads(*mirror, arguments, output);
+    throw;
+  }
+  if (uploads) {
+    finish_uploads(*mirror, arguments, output);
+  } else if (arguments.has("--uploads")) {
+    fail(EINVAL, "all is packed, but only a mount with --push uploads; use `ckptfs push`");
   }
   return Exit::done;
 }
