@@ -1,8 +1,8 @@
 #include "cli/arguments.h"
 
 #include "base/error.h"
+#include "base/subpath.h"
 #include "base/text.h"
-#include "fuse/mount_table.h"
 
 namespace ckptfs::cli {
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/subpath.h"
 #include "base/text.h"
 #include "cli/remote_options.h"
 #include "fuse/mount_table.h"

@@ -28,10 +28,10 @@ commands = [
 
 cli_sources = [
   'arguments.cc', 'channel.cc', 'client.cc', 'command.cc', 'command_line.cc', 'console.cc',
-  'copy_report.cc', 'daemon.cc', 'diff_report.cc', 'guests.cc', 'json.cc', 'lineage_graph.cc',
-  'locate.cc', 'log_page.cc', 'log_text.cc', 'owner.cc', 'quantities.cc', 'remote_options.cc',
-  'report_text.cc', 'warm_start.cc',
-  'job.cc', 'mount_helper.cc', 'mounting.cc',
+  'daemon.cc', 'guests.cc', 'job.cc', 'json.cc', 'locate.cc', 'mount_helper.cc', 'mounting.cc',
+  'owner.cc', 'quantities.cc', 'remote_options.cc', 'warm_start.cc',
+  'reports/copy_report.cc', 'reports/diff_report.cc', 'reports/lineage_graph.cc',
+  'reports/log_page.cc', 'reports/log_text.cc', 'reports/report_text.cc',
 ]
 command_list = ''
 foreach name : commands

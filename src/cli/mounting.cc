@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/subpath.h"
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/owner.h"

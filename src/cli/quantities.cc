@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "store/options.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -78,7 +79,7 @@ uint32_t parse_count(std::string_view text) {
 
 uint32_t parse_count_or_all(std::string_view text) {
   const std::string lower = trimmed_lower(text);
-  const auto count = lower == "all" ? UINT32_MAX : whole_text_as<uint32_t>(lower);
+  const auto count = lower == "all" ? kKeepAll : whole_text_as<uint32_t>(lower);
   if (!count) fail(EINVAL, "'{}' is neither a whole number nor 'all'", text);
   return *count;
 }

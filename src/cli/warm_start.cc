@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "cli/quantities.h"
-#include "cli/report_text.h"
+#include "cli/reports/report_text.h"
 #include "cli/tensor_options.h"
 
 namespace ckptfs::cli {

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <fstream>
 
+#include "base/subpath.h"
 #include "base/text.h"
 
 namespace ckptfs {
@@ -76,14 +77,6 @@ bool is_stale(const MountEntry& mount) {
   struct statfs status {};
   return statfs(mount.mount_point.c_str(), &status) != 0 &&
          (errno == ENOTCONN || errno == ECONNABORTED);
-}
-
-std::optional<std::string> path_below(std::string_view folder, std::string_view path) {
-  if (!path.starts_with(folder)) return std::nullopt;
-  path.remove_prefix(folder.size());
-  if (path.empty() || folder.empty() || folder.ends_with('/')) return std::string(path);
-  if (path.starts_with('/')) return std::string(path.substr(1));
-  return std::nullopt;
 }
 
 }  // namespace ckptfs

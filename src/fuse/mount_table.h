@@ -23,7 +23,4 @@ std::vector<MountEntry> mounts_of(std::string_view store);
 // Whether the process that served the mount has died.
 bool is_stale(const MountEntry& mount);
 
-// The rest of `path` after `folder`: "" for the folder itself, nothing for a path outside it.
-std::optional<std::string> path_below(std::string_view folder, std::string_view path);
-
 }  // namespace ckptfs

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "ops/draft.h"
-#include "ops/updates/new_file.h"
+#include "ops/new_file.h"
 
 namespace ckptfs::ops {
 

@@ -9,6 +9,7 @@ ops_sources = files(
   'folder_listing.cc',
   'framework_rules.cc',
   'import.cc',
+  'new_file.cc',
   'provenance.cc',
   'restore.cc',
   'salvage.cc',

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/recent_values.h"
 #include "remote/upload_queue.h"
 #include "store/core.h"
-#include "vfs/virtual/recent_values.h"
 
 namespace ckptfs::remote {
 

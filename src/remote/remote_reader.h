@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/recent_values.h"
 #include "remote/remote.h"
 #include "store/core.h"
-#include "vfs/virtual/recent_values.h"
 
 namespace ckptfs::remote {
 

@@ -14,10 +14,6 @@ namespace {
 
 using namespace std::string_literals;
 
-Bytes written_file(std::string_view name) {
-  return test::read_file(fmt::format("{}/{}", CKPTFS_FIXTURES, name));
-}
-
 Layout layout_of_text(const std::string& file) {
   return inspect(MemorySource(bytes_of(file)));
 }
@@ -64,7 +60,7 @@ std::string gguf_start(uint64_t tensors, uint64_t keys) {
 }
 
 TEST(Flax, FindsArraysAndScalarsAmongOtherValues) {
-  const Bytes file = written_file("flax/state.msgpack");
+  const Bytes file = test::read_fixture("flax/state.msgpack");
   const Layout layout = inspect(MemorySource(file));
   EXPECT_EQ(layout.format, "flax");
   EXPECT_EQ(layout.problem, "");
@@ -80,7 +76,7 @@ TEST(Flax, FindsArraysAndScalarsAmongOtherValues) {
 }
 
 TEST(Flax, KeepsThePathThroughListsAndIntegerKeys) {
-  const Layout layout = inspect(MemorySource(written_file("flax/lists.msgpack")));
+  const Layout layout = inspect(MemorySource(test::read_fixture("flax/lists.msgpack")));
   ASSERT_EQ(layout.tensors.size(), 2U);
   EXPECT_EQ(layout.tensors[1].name, "layers.1.5");
   const std::vector<Key> path{
@@ -89,7 +85,7 @@ TEST(Flax, KeepsThePathThroughListsAndIntegerKeys) {
 }
 
 TEST(Flax, FindsEachPieceOfAChunkedArray) {
-  const Bytes file = written_file("flax/chunked.msgpack");
+  const Bytes file = test::read_fixture("flax/chunked.msgpack");
   const Layout layout = inspect(MemorySource(file));
   const std::map<std::string, std::string> expected{{"params.kernel.chunks.0", "f32 200"},
                                                     {"params.kernel.chunks.1", "f32 97"},
@@ -135,7 +131,7 @@ TEST(Flax, TurnsDownWhatIsWrongOrOverALimit) {
 }
 
 TEST(Gguf, FindsPlainAndQuantizedTensors) {
-  const Bytes file = written_file("gguf/model.gguf");
+  const Bytes file = test::read_fixture("gguf/model.gguf");
   const Layout layout = inspect(MemorySource(file));
   EXPECT_EQ(layout.format, "gguf");
   EXPECT_EQ(layout.problem, "");
@@ -148,7 +144,7 @@ TEST(Gguf, FindsPlainAndQuantizedTensors) {
 }
 
 TEST(Gguf, KnowsTheNameAndSizeOfEveryType) {
-  const Bytes file = written_file("gguf/every-type.gguf");
+  const Bytes file = test::read_fixture("gguf/every-type.gguf");
   const Layout layout = inspect(MemorySource(file));
   ASSERT_EQ(layout.tensors.size(), 33U);
   uint64_t end = layout.tensors[0].offset;  // this file has no padding
@@ -181,7 +177,7 @@ TEST(Gguf, TurnsDownWhatIsWrongOrOverALimit) {
 class WrittenFile : public testing::TestWithParam<const char*> {};
 
 TEST_P(WrittenFile, IsTruncatedExactlyWhenCutShort) {
-  const Bytes file = written_file(GetParam());
+  const Bytes file = test::read_fixture(GetParam());
   const Layout whole = inspect(MemorySource(file));
   EXPECT_FALSE(whole.truncated);
   const uint64_t data_end = whole.tensors.back().offset + whole.tensors.back().span();
@@ -193,7 +189,7 @@ TEST_P(WrittenFile, IsTruncatedExactlyWhenCutShort) {
 }
 
 TEST_P(WrittenFile, YieldsOnlyTensorsInsideItWhenDamaged) {
-  const Bytes whole = written_file(GetParam());
+  const Bytes whole = test::read_fixture(GetParam());
   std::mt19937 random(1);
   for (int round = 0; round < 1000; ++round) {
     Bytes file = whole;

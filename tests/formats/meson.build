@@ -10,5 +10,4 @@ test('formats', executable('formats_test',
   'safetensors_test.cc',
   'shard_metadata_test.cc',
   'widen_test.cc',
-  cpp_args: '-DCKPTFS_FIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
   dependencies: [support]))

@@ -5,15 +5,12 @@
 
 #include "base/error.h"
 #include "base/range_set.h"
+#include "base/text.h"
 
 namespace ckptfs::test {
 namespace {
 
 constexpr uint64_t kSectorBytes = 512;
-
-std::string folder_of(const std::string& path) {
-  return path.substr(0, path.rfind('/'));
-}
 
 }  // namespace
 
@@ -200,7 +197,7 @@ std::vector<std::string> SimulatedOs::list(const std::string& directory) {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> found;
   for (const auto& [path, node] : names_) {
-    if (folder_of(path) == directory) found.push_back(path.substr(directory.size() + 1));
+    if (parent_path(path) == directory) found.push_back(path.substr(directory.size() + 1));
   }
   return found;
 }
@@ -208,9 +205,9 @@ std::vector<std::string> SimulatedOs::list(const std::string& directory) {
 void SimulatedOs::sync_directory(const std::string& path) {
   announce("sync", path);
   const std::lock_guard lock(mutex_);
-  std::erase_if(durable_names_, [&](const auto& name) { return folder_of(name.first) == path; });
+  std::erase_if(durable_names_, [&](const auto& name) { return parent_path(name.first) == path; });
   for (const auto& name : names_) {
-    if (folder_of(name.first) == path) durable_names_.insert(name);
+    if (parent_path(name.first) == path) durable_names_.insert(name);
   }
 }
 

@@ -9,16 +9,6 @@
 #include "store/store.h"
 
 namespace ckptfs::test {
-namespace {
-
-std::string_view folder_part(std::string_view path) {
-  return path.substr(0, path.rfind('/') + 1);
-}
-std::string_view name_part(std::string_view path) {
-  return path.substr(path.rfind('/') + 1);
-}
-
-}  // namespace
 
 StoreOptions TestStore::quiet_options() {
   return {.create = true, .threads = 2, .background = false};
@@ -54,9 +44,9 @@ Ino TestStore::make_directories(std::string_view path) {
 }
 
 std::unique_ptr<Handle> TestStore::open(std::string_view path, int flags) {
-  const Ino folder = make_directories(folder_part(path));
-  std::optional<Inode> file = tree_->lookup(folder, name_part(path));
-  if (!file) file = tree_->make(folder, name_part(path), {.mode = S_IFREG | 0644});
+  const Ino folder = make_directories(parent_path(path));
+  std::optional<Inode> file = tree_->lookup(folder, base_name(path));
+  if (!file) file = tree_->make(folder, base_name(path), {.mode = S_IFREG | 0644});
   return tree_->open(file->ino, flags);
 }
 
@@ -80,14 +70,14 @@ Bytes TestStore::read(std::string_view path) {
 }
 
 void TestStore::rename(std::string_view from, std::string_view to) {
-  tree_->rename(ino(folder_part(from)), name_part(from), ino(folder_part(to)), name_part(to), 0);
+  tree_->rename(ino(parent_path(from)), base_name(from), ino(parent_path(to)), base_name(to), 0);
 }
 
 void TestStore::remove(std::string_view path) {
   const Inode inode = tree_->attributes(ino(path));
-  if (!S_ISDIR(inode.mode)) return tree_->unlink(ino(folder_part(path)), name_part(path));
+  if (!S_ISDIR(inode.mode)) return tree_->unlink(ino(parent_path(path)), base_name(path));
   for (const DirectoryEntry& entry : tree_->list(inode.ino)) remove(join_path(path, entry.name));
-  tree_->remove_directory(ino(folder_part(path)), name_part(path));
+  tree_->remove_directory(ino(parent_path(path)), base_name(path));
 }
 
 uint64_t TestStore::pack_bytes() const {

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
-#include "cli/diff_report.h"
 #include "cli/joined_option.h"
-#include "cli/report_text.h"
+#include "cli/reports/diff_report.h"
+#include "cli/reports/report_text.h"
 #include "cli/tensor_options.h"
 #include "ops/updates/patch.h"
 #include "store/store.h"

@@ -1,4 +1,4 @@
-#include "cli/copy_report.h"
+#include "cli/reports/copy_report.h"
 
 namespace ckptfs::cli {
 namespace {

@@ -82,7 +82,7 @@ Command latest_command() {
           "Among names that differ only in their step, the highest is the newest; otherwise\n"
           "the last written.",
       .examples = {"ckptfs latest ckpt/run",
-                   "python train.py --resume_from_checkpoint \"$(ckptfs latest ckpt/run)\"",
+                   R"(from=$(ckptfs latest ckpt/run); python train.py ${from:+--resume "$from"})",
                    "ckptfs latest run --store store --json"},
       .parameters = {{.name = "DIR",
                       .kind = Kind::tree_path,

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "cli/lineage_graph.h"
-#include "cli/log_page.h"
-#include "cli/log_text.h"
 #include "cli/quantities.h"
-#include "cli/report_text.h"
+#include "cli/reports/lineage_graph.h"
+#include "cli/reports/log_page.h"
+#include "cli/reports/log_text.h"
+#include "cli/reports/report_text.h"
 #include "cli/tensor_options.h"
 
 namespace ckptfs::cli {

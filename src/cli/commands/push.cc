@@ -1,5 +1,6 @@
 #include "remote/push.h"
 
+#include "base/subpath.h"
 #include "base/text.h"
 #include "cli/quantities.h"
 #include "cli/remote_options.h"
@@ -31,7 +32,7 @@ Exit run_push(Tree& tree, const Arguments& arguments, Output& output) {
     for (const remote::Unpushed& one : *list) {
       output.note(fmt::format("{} was not pushed: {}", arguments.shown(one.path), one.reason));
       // A save that is under way is no failure, unless it is the very tag that was asked for.
-      is_done = is_done && !remote::is_under(one.path, top);
+      is_done = is_done && !path_below(one.path, top);
     }
   }
   for (const auto& conflict : report.conflicts) output.note(describe_conflict(conflict));

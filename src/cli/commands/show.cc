@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cli/joined_option.h"
 #include "cli/quantities.h"
-#include "cli/report_text.h"
+#include "cli/reports/report_text.h"
 #include "cli/tensor_options.h"
 #include "ops/reports/tag_summary.h"
 

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "cli/quantities.h"
 #include "cli/warm_start.h"
-#include "ops/derive/lineup.h"
+#include "ops/draft.h"
 
 namespace ckptfs::cli {
 namespace {

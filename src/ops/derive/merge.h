@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/derive/chunk_runner.h"
+#include "ops/tensors/chunk_runner.h"
 #include "ops/tensors/name_filter.h"
 
 namespace ckptfs::ops {

@@ -1,2 +1,7 @@
-ops_sources += files('chunk_runner.cc', 'lineup.cc', 'merge.cc', 'merge_plan.cc')
-ops_sources += files('sparsify.cc', 'sparsify_cutoff.cc')
+ops_sources += files(
+  'lineup.cc',
+  'merge.cc',
+  'merge_plan.cc',
+  'sparsify.cc',
+  'sparsify_cutoff.cc',
+)

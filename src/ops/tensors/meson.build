@@ -1,2 +1,11 @@
-ops_sources += files('joined_choice.cc', 'joined_tag.cc', 'name_filter.cc', 'tag.cc')
-ops_sources += files('edited_file.cc', 'storage.cc', 'tag_editor.cc', 'zip_checksums.cc')
+ops_sources += files(
+  'chunk_runner.cc',
+  'edited_file.cc',
+  'joined_choice.cc',
+  'joined_tag.cc',
+  'name_filter.cc',
+  'storage.cc',
+  'tag.cc',
+  'tag_editor.cc',
+  'zip_checksums.cc',
+)

@@ -3,7 +3,7 @@
 // Whether one checkpoint can warm-start the model that another was saved from. docs/sharded.md has
 // the rules.
 
-#include "ops/derive/chunk_runner.h"
+#include "ops/tensors/chunk_runner.h"
 #include "ops/tensors/name_filter.h"
 #include "ops/transfer/zch_placement.h"
 #include "ops/transfer/zch_tables.h"

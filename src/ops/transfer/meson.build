@@ -1,2 +1,9 @@
-ops_sources += files('comparison.cc', 'row_mover.cc', 'side.cc', 'transfer.cc')
-ops_sources += files('zch_placement.cc', 'zch_tables.cc', 'zch_verdict.cc')
+ops_sources += files(
+  'comparison.cc',
+  'row_mover.cc',
+  'side.cc',
+  'transfer.cc',
+  'zch_placement.cc',
+  'zch_tables.cc',
+  'zch_verdict.cc',
+)

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "ops/new_file.h"
 #include "ops/tensors/storage.h"
 #include "ops/tensors/tag_editor.h"
-#include "ops/updates/new_file.h"
 #include "ops/updates/patch_record.h"
 #include "ops/updates/sparse_files.h"
 

@@ -4,12 +4,12 @@
 #include <atomic>
 
 #include "base/error.h"
+#include "base/recent_values.h"
 #include "formats/safetensors.h"
 #include "formats/saturating.h"
 #include "store/store.h"
 #include "vfs/joined/elements.h"
 #include "vfs/tree.h"
-#include "vfs/virtual/recent_values.h"
 
 namespace ckptfs::joined {
 namespace {

@@ -5,9 +5,9 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/recent_values.h"
 #include "formats/shard_metadata.h"
 #include "vfs/tree.h"
-#include "vfs/virtual/recent_values.h"
 
 namespace ckptfs {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/recent_values.h"
 #include "formats/elements.h"
 #include "formats/npy_header.h"
 #include "formats/safetensors.h"
 #include "formats/widen.h"
-#include "vfs/virtual/recent_values.h"
 
 namespace ckptfs {
 namespace {

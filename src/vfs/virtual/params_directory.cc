@@ -3,11 +3,11 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "base/recent_values.h"
 #include "vfs/tree.h"
 #include "vfs/virtual/dcp_names.h"
 #include "vfs/virtual/parameter_file.h"
 #include "vfs/virtual/parameter_names.h"
-#include "vfs/virtual/recent_values.h"
 
 namespace ckptfs {
 namespace {

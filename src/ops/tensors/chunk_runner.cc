@@ -1,4 +1,4 @@
-#include "ops/derive/chunk_runner.h"
+#include "ops/tensors/chunk_runner.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cli/report_text.h"
+#include "cli/reports/report_text.h"
 
 #include <fmt/core.h>
 #include <sys/stat.h>

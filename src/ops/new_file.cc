@@ -1,4 +1,4 @@
-#include "ops/updates/new_file.h"
+#include "ops/new_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "cli/lineage_graph.h"
+#include "cli/reports/lineage_graph.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "cli/diff_report.h"
+#include "cli/reports/diff_report.h"
 
 #include <fmt/core.h>
 
@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "cli/quantities.h"
-#include "cli/report_text.h"
+#include "cli/reports/report_text.h"
 
 namespace ckptfs::cli {
 namespace {

@@ -1,10 +1,10 @@
-#include "cli/log_text.h"
+#include "cli/reports/log_text.h"
 
 #include <fmt/core.h>
 
 #include "base/text.h"
 #include "cli/quantities.h"
-#include "cli/report_text.h"
+#include "cli/reports/report_text.h"
 
 namespace ckptfs::cli {
 namespace {

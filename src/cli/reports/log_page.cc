@@ -1,4 +1,4 @@
-#include "cli/log_page.h"
+#include "cli/reports/log_page.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,8 +11,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "cli/log_text.h"
 #include "cli/quantities.h"
+#include "cli/reports/log_text.h"
 #include "ops/reports/roles.h"
 
 namespace ckptfs::cli {
