@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/subpath.h"
 #include "remote/lease.h"
 
 namespace ckptfs::remote {
@@ -30,7 +31,7 @@ uint64_t delete_names(Remote& remote, const std::vector<std::string>& doomed) {
     for (const auto& [path, entries] : catalog->paths()) {
       for (const LiveEntry& live : entries) {
         const bool is_version = entries.size() > 1 && conflict_path(path, live->version) == name;
-        if (!is_under(name, path) && !is_version) continue;
+        if (!path_below(name, path) && !is_version) continue;
         endings[path].insert(live.record);
         if (live->kind != Entry::Kind::folder) files.insert(path);
         is_known = true;

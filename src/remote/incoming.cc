@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/subpath.h"
 #include "store/names/names.h"
 
 namespace ckptfs::remote {
@@ -16,7 +17,7 @@ class IncomingSurvey {
 
   Incoming run(const std::string& top) && {
     for (const auto& [path, live] : catalog_.paths()) {
-      if (is_under(top, path)) add_path(path, catalog_.versions_at(path));
+      if (path_below(top, path)) add_path(path, catalog_.versions_at(path));
     }
     for (auto& [path, tag] : tags_) incoming_.tags.push_back(std::move(tag));
     std::ranges::stable_sort(incoming_.tags, {}, &IncomingTag::written);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/subpath.h"
 #include "base/text.h"
 #include "ops/checkpoint_names.h"
 #include "ops/checkpoints.h"
@@ -166,7 +167,9 @@ bool Mirror::keep_settled(std::vector<OutgoingTag>& tags) {
   for (OutgoingTag& tag : tags) {
     if (tag.changed.empty()) continue;
     // A file such as `latest` must not arrive before the tag that it names.
-    const auto is_inside = [&](const std::string& path) { return is_under(tag.path, path); };
+    const auto is_inside = [&](const std::string& path) {
+      return path_below(tag.path, path).has_value();
+    };
     const bool is_free = tag.is_checkpoint || std::ranges::none_of(waiting_checkpoints, is_inside);
     if (is_free && has_settled(tree_, tag)) {
       settled.push_back(std::move(tag));

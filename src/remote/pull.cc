@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/subpath.h"
 #include "base/text.h"
 #include "ops/draft.h"
 #include "store/store.h"
@@ -60,7 +61,9 @@ class Puller {
 
  private:
   void require_something_under(const std::string& top, const Catalog& catalog) const {
-    const auto is_wanted = [&](const auto& path) { return is_under(top, path.first); };
+    const auto is_wanted = [&](const auto& path) {
+      return path_below(top, path.first).has_value();
+    };
     if (top.empty() || std::ranges::any_of(catalog.paths(), is_wanted)) return;
     if (!catalog.damage().empty()) fail_damaged("{}", catalog.damage().front());
     fail(ENOENT, "{} has no {}; `ckptfs mount --remote` shows what it has", remote_.url(), top);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "base/subpath.h"
 #include "base/text.h"
 
 namespace ckptfs::remote {
@@ -16,10 +17,6 @@ std::string conflict_path(const std::string& path, const Digest& version) {
 std::string_view path_in_conflict(std::string_view name, const Digest& version) {
   const std::string suffix = conflict_path("", version);
   return name.ends_with(suffix) ? name.substr(0, name.size() - suffix.size()) : "";
-}
-
-bool is_under(std::string_view top, std::string_view path) {
-  return top.empty() || path == top || (path.starts_with(top) && path[top.size()] == '/');
 }
 
 Catalog::Catalog(Records records, std::vector<std::string> damage)
@@ -66,7 +63,7 @@ std::vector<LiveEntry> Catalog::versions_at(std::string_view path) const {
 std::vector<Conflict> Catalog::conflicts_under(std::string_view top) const {
   std::vector<Conflict> conflicts;
   for (const auto& [path, live] : paths_) {
-    if (live.size() < 2 || !is_under(top, path)) continue;
+    if (live.size() < 2 || !path_below(top, path)) continue;
     Conflict conflict{path};
     const std::vector<LiveEntry> versions = versions_at(path);
     for (const LiveEntry& older : std::span(versions).subspan(1)) {

@@ -53,7 +53,4 @@ class Catalog {
   Paths paths_;
 };
 
-// Whether `path` is `top` or lies below it. Everything lies below "".
-bool is_under(std::string_view top, std::string_view path);
-
 }  // namespace ckptfs::remote
