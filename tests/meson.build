@@ -1,6 +1,7 @@
 gtest = dependency('gtest', main: true)
 tests_include = include_directories('.')
 
+# The slowest suites have `priority: 1`, so that they start first.
 subdir('support')
 subdir('base')
 subdir('codec')

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 
@@ -26,6 +27,11 @@ def plain(tmp_path):
 
 def pytest_addoption(parser):
     parser.addoption("--heavy", action="store_true", help="also run DeepSpeed, Paddle and Orbax")
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_ignore_collect(collection_path, config):

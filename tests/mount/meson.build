@@ -13,4 +13,4 @@ mount_test = executable('mount_test',
   'users_test.cc',
   'workload.cc',
   dependencies: [cli, library, mount_support])
-test('mount', mount_test, depends: ckptfs, suite: 'concurrent', timeout: 300)
+test('mount', mount_test, depends: ckptfs, suite: 'concurrent', timeout: 300, priority: 1)

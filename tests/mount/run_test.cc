@@ -118,10 +118,9 @@ TEST_F(RunTest, LeavesTheMountToItsJobWhenKilled) {
 }
 
 TEST(MountHelperTest, TurnsFstabOptionsIntoFlags) {
-  const cli::HelperRequest request =
-      cli::read_helper_request({"/s", "/d", "-n", "-o",
-                                "ro,noauto,nofail,_netdev,x-systemd.after=a,cache=2G,remote=\"/"
-                                "a,b\",allow_other,setuid=me"});
+  const std::string options =
+      R"(ro,noauto,nofail,_netdev,x-systemd.after=a,cache=2G,remote="/a,b",allow_other,setuid=me)";
+  const cli::HelperRequest request = cli::read_helper_request({"/s", "/d", "-n", "-o", options});
   EXPECT_EQ(request.words, (Words{"mount", "/s", "/d", "--read-only", "--cache=2G", "--remote=/a,b",
                                   "--allow-other"}));
   EXPECT_EQ(request.user, "me");

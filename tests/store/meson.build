@@ -8,4 +8,4 @@ test('store', executable('store_test',
   'prediction_test.cc',
   'retention_test.cc',
   'upkeep_test.cc',
-  dependencies: [adapter_support, store_support]), timeout: 300)
+  dependencies: [adapter_support, store_support]), timeout: 300, priority: 1)

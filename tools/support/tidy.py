@@ -22,6 +22,8 @@ class Review(NamedTuple):
 
 def review(clang_tidy: str, build: Path, unit: Path) -> Review:
     options = ["--quiet", "--config-file=.clang-tidy", "--extra-arg=-H", f"-p={build}"]
+    # Skips the templates that nothing uses, which is a quarter of the time.
+    options.append("--extra-arg=-fdelayed-template-parsing")
     run = subprocess.run([clang_tidy, *options, unit], capture_output=True, text=True, check=False)
     if run.returncode != 0:
         print(run.stdout + INCLUDED_FILE.sub("", run.stderr), flush=True)
