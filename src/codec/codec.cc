@@ -146,13 +146,6 @@ size_t estimate_alone(const BlockShape& shape, ByteView block) {
   return std::min(block.size(), static_cast<size_t>(std::ceil(std::max(bytes, 1.0))));
 }
 
-size_t estimate_delta(const BlockShape& shape, ByteView block, ByteView base) {
-  const Change change = change_of(shape.dtype, block, base);
-  const double bytes = shape.dtype == DType::bytes ? estimate_untyped_delta(block, base)
-                                                   : estimate_delta_bytes(change, rows_of(shape));
-  return static_cast<size_t>(std::ceil(bytes));
-}
-
 void check_decoded_size(DType dtype, size_t bytes) {
   if (!is_block_size(dtype, bytes)) {
     fail_damaged("{} bytes make no block of {} values", bytes, name_of(dtype));

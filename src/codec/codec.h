@@ -56,9 +56,8 @@ Encoded encode_alone(const BlockShape& shape, ByteView block);
 // The smallest delta, or nothing when the block is about as small without one.
 std::optional<Encoded> encode_delta(const BlockShape& shape, ByteView block, ByteView base);
 
-// Payload sizes guessed from a sample, far quicker than encoding.
+// The payload's size, guessed from a sample, far quicker than encoding.
 size_t estimate_alone(const BlockShape& shape, ByteView block);
-size_t estimate_delta(const BlockShape& shape, ByteView block, ByteView base);
 
 // Decodes into `block`, which for a delta holds the base on entry, so that a chain is applied in
 // place. A malformed payload gives a damage error or wrong values, never an access out of bounds.

@@ -100,14 +100,6 @@ std::optional<Candidate> draft_untyped_delta(ByteView block, ByteView base, doub
   return best;
 }
 
-double estimate_untyped_delta(ByteView block, ByteView base) {
-  // No sample can tell how well moved text will match, so that is found out by doing it.
-  const std::optional<Draft> patch = draft_patch(block, base);
-  const auto bytes = static_cast<double>(patch ? patch->size() : block.size());
-  const std::optional<PricedGuess> priced = guess_type(block, base);
-  return priced ? std::min(bytes, priced->bytes) : bytes;
-}
-
 void apply_patch(WireReader& in, MutableBytes block) {
   Buffer base(block.size());
   copy_bytes(block, base.data());

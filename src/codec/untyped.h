@@ -8,7 +8,6 @@ namespace ckptfs::codec {
 
 // Nothing if no delta looks as if it would come in under `size_limit` bytes.
 std::optional<Candidate> draft_untyped_delta(ByteView block, ByteView base, double size_limit);
-double estimate_untyped_delta(ByteView block, ByteView base);
 
 // `block` holds the base on entry.
 void apply_patch(WireReader& in, MutableBytes block);

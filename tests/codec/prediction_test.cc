@@ -140,7 +140,7 @@ class Predictions : public testing::TestWithParam<DType> {
                              update.values));
     });
     EXPECT_LT((encoded.payload.size() + extra.size()) * gain,
-              estimate_delta(update.shape, update.values, update.base));
+              encode_delta(update.shape, update.values, update.base).value().payload.size());
 
     // Damage may give wrong values or an error, and the sanitizers see to the rest.
     std::mt19937_64 random(1);

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "codec/checks.h"
+#include "codec/delta.h"
 #include "codec/element.h"
 #include "support/files.h"
 
@@ -165,7 +166,8 @@ TEST(Size, EstimatesAreCloseToRealSizes) {
                                          {.dtype = DType::bf16, .step = 1e-4}}) {
     const test::Pair pair = test::train(training);
     const auto alone = static_cast<double>(estimate_alone(pair.shape, pair.next));
-    const auto delta = static_cast<double>(estimate_delta(pair.shape, pair.next, pair.base));
+    const auto delta = estimate_delta_bytes({element_of(training.dtype), pair.next, pair.base},
+                                            {.length = pair.shape.row_elements});
     EXPECT_NEAR(alone / alone_bytes(training.dtype, pair.next), 1, 0.02);
     EXPECT_NEAR(delta / delta_bytes(pair), 1, 0.2);
   }

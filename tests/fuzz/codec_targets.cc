@@ -126,7 +126,6 @@ bool check_round_trip(ByteView input) {
   };
   check(codec::encode_alone(given->shape, block));
   if (const auto delta = codec::encode_delta(given->shape, block, given->base)) check(*delta);
-  codec::estimate_delta(given->shape, block, given->base);
   return true;
 }
 
