@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cctype>
 
 namespace ckptfs {
 namespace {
@@ -76,6 +77,12 @@ bool natural_less(std::string_view a, std::string_view b) {
     }
   }
   return left.empty() && right.empty() ? a < b : left.empty();
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {

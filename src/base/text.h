@@ -16,6 +16,9 @@ std::string format_size(uint64_t bytes);
 // Orders runs of digits by value, so that step-9 comes before step-10.
 bool natural_less(std::string_view a, std::string_view b);
 
+// Changes ASCII letters only.
+std::string lower_case(std::string_view text);
+
 // The non-empty parts between separators. They point into `text`.
 std::vector<std::string_view> split(std::string_view text, char separator);
 

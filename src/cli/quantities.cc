@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <ctime>
@@ -35,9 +34,7 @@ constexpr double kLargestQuantity = 0x1p62;
 std::string trimmed_lower(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  std::string lower(text.substr(0, text.find_last_not_of(kBlanks) + 1));
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
+  return lower_case(text.substr(0, text.find_last_not_of(kBlanks) + 1));
 }
 
 // Removes the leading run of `characters`, and the blanks after it.

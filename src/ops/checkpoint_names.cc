@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
+#include "base/text.h"
 #include "ops/copy.h"
 
 namespace ckptfs::ops {
@@ -26,9 +26,7 @@ bool starts_with_any(std::string_view name, Words starts) {
 
 bool announces_step(std::string_view before) {
   if (ends_with_any(before, {"-", "_", "=", "."})) before.remove_suffix(1);
-  std::string lower(before);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return ends_with_any(lower,
+  return ends_with_any(lower_case(before),
                        {"step", "steps", "epoch", "iter", "iteration", "checkpoint", "ckpt"});
 }
 
