@@ -7,14 +7,15 @@ import shutil
 import subprocess
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import safetensors.torch
 
-from measuring import LIMIT_SECONDS, MB, MIB, WrongBytesError, seconds_of
+from measuring import LIMIT_SECONDS, MB, MIB, WrongBytesError, evict, seconds_of
 from mounting import Mount, helper_program
 from results import Figure
 from speed import Setting, cold_load_seconds, file_in, load
@@ -74,14 +75,27 @@ def check_streamed(path: Path, pieces: int, step: int) -> None:
             raise WrongBytesError(f"{path} did not read back as it was written")
 
 
+def stream_seconds(path: Path, pieces: int, step: int) -> float:
+    with path.open("wb") as file:
+        return sum(seconds_of(file.write, part) for part in streamed_checkpoint(pieces, step))
+
+
+def plain_costs_of(folder: Path, pieces: int) -> Costs:
+    path, gigabytes = file_in(folder), pieces * PIECE_BYTES / 1e9
+    saving = stream_seconds(path, pieces, 0)
+    evict(folder)
+    loading = seconds_of(load, path)
+    shutil.rmtree(folder)
+    return Costs(saving / gigabytes, 0, loading / gigabytes, 0)
+
+
 def costs_of(mount: Mount, pieces: int) -> Costs:
     """A base and a dense delta are saved and packed, and then read by a new daemon."""
     saving = packing = 0.0
     with mount:
         paths = [file_in(mount.path / f"step-{step}") for step in range(2)]
         for step, path in enumerate(paths):
-            with path.open("wb") as file:
-                saving += sum(seconds_of(file.write, p) for p in streamed_checkpoint(pieces, step))
+            saving += stream_seconds(path, pieces, step)
             packing += seconds_of(mount.sync)
         peak = mount.peak_memory_bytes()
         mount.remount_cold()
@@ -94,11 +108,15 @@ def costs_of(mount: Mount, pieces: int) -> Costs:
     return Costs(saving / 2 / gigabytes, packing / 2 / gigabytes, loading / gigabytes, peak)
 
 
+def small_and_large(measure: Callable[[int], Costs], pieces: int, repeats: int) -> list[Costs]:
+    rounds = [measure(pieces) for _ in range(repeats)]
+    return [Costs(*map(median, zip(*rounds, strict=True))), measure(SCALE * pieces)]
+
+
 def measure_scale(setting: Setting) -> Iterator[Figure]:
     mount = setting.mount("--cache", "64M")  # so that the smaller file fills it too
     pieces = math.ceil(setting.size / PIECE_BYTES)
-    rounds = [costs_of(mount, pieces) for _ in range(setting.repeats)]
-    small, large = Costs(*map(median, zip(*rounds, strict=True))), costs_of(mount, SCALE * pieces)
+    small, large = small_and_large(partial(costs_of, mount), pieces, setting.repeats)
     megabytes = pieces * PIECE_BYTES / MB
     sizes = f"a file of {SCALE * megabytes:,.0f} MB / one of {megabytes:,.0f} MB"
     yield Figure(f"saving, {sizes}", large.saving, small.saving, "s/GB", SCALE_TARGET)
@@ -106,6 +124,10 @@ def measure_scale(setting: Setting) -> Iterator[Figure]:
     yield Figure(f"cold load, {sizes}", large.loading, small.loading, "s/GB", SCALE_TARGET)
     peaks = large.peak_bytes / MB, small.peak_bytes / MB
     yield Figure(f"peak memory, {sizes}", *peaks, "MB", SCALE_TARGET)
+    plain = partial(plain_costs_of, setting.scratch / "plain")
+    small, large = small_and_large(plain, pieces, setting.repeats)
+    yield Figure(f"a plain folder: saving, {sizes}", large.saving, small.saving, "s/GB")
+    yield Figure(f"a plain folder: cold load, {sizes}", large.loading, small.loading, "s/GB")
 
 
 def measure_memory(setting: Setting) -> Iterator[Figure]:
