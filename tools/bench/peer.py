@@ -11,6 +11,8 @@ from measuring import LIMIT_SECONDS, WrongBytesError, disk_bytes, evict
 from mounting import Mount
 
 Files = dict[str, bytes]
+COMMAND_SECONDS = 300
+TIMED_OUT = 124  # the status of `timeout`, which also ends what the command started
 
 
 def read_files(folder: Path) -> Files:
@@ -55,14 +57,17 @@ class Peer(contextlib.ExitStack, abc.ABC):
     def run(self, *command: str | Path, folder: Path | None = None, **variables: str) -> bytes:
         """A command's output. Its peak memory counts as the peer's."""
         peak = self.scratch / "peak"
+        watchdog = ["timeout", str(COMMAND_SECONDS)]
         done = subprocess.run(
-            ["time", "--quiet", "--format=%M", "--output", peak, *command],
+            [*watchdog, "time", "--quiet", "--format=%M", "--output", peak, *command],
             cwd=folder,
             env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=LIMIT_SECONDS,
             check=False,
         )
+        if done.returncode == TIMED_OUT:
+            raise RuntimeError(f"no answer in {COMMAND_SECONDS} s")
         if done.returncode != 0:
             raise RuntimeError(self.cause_of_failure(done.stderr.decode(errors="replace")))
         self.peak_bytes = max(self.peak_bytes, int(peak.read_bytes()) * 1024)

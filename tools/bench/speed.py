@@ -1,8 +1,10 @@
 """Saving and loading through a mount, each beside a plain folder in the same run."""
 
 import dataclasses
+import itertools
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
@@ -77,6 +79,15 @@ def cold_load_seconds(mount: Mount, path: Path) -> float:
     return seconds_of(load, path)
 
 
+def warm_free_pages(setting: Setting) -> None:
+    """A virtual machine may give idle pages back to its host, and they are slow to use again.
+
+    Left to chance, that triples the time of either side's save.
+    """
+    with tempfile.TemporaryFile(dir=setting.scratch) as file:
+        file.writelines(itertools.repeat(bytes(MIB), 4 * setting.size // MIB))
+
+
 def measure_save(setting: Setting) -> Iterator[Figure]:
     savers: dict[str, tuple[str, Callable[[Tensors, Path], None]]] = {
         "save_file": (FILE, save_file),
@@ -88,9 +99,11 @@ def measure_save(setting: Setting) -> Iterator[Figure]:
         with setting.mount(name=title) as mount:
             for step in range(setting.repeats):
                 tensors = tiled(tags[step % len(tags)], setting.size)
+                warm_free_pages(setting)
                 theirs.append(seconds_of(save, tensors, file_in(plain / str(step), name)))
                 evict(plain)  # each side finishes its background work, as between real saves
                 path = file_in(mount.path / str(step), name)
+                warm_free_pages(setting)
                 ours.append(seconds_of(save, tensors, path))
                 mount.sync()
             check(path, tensors)
