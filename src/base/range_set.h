@@ -25,6 +25,7 @@ class RangeSet {
   std::vector<Range> outside(Range window) const;
   std::vector<Range> all() const { return inside({0, UINT64_MAX}); }
   uint64_t total() const { return total_; }
+  size_t range_count() const { return begin_by_end_.size(); }
 
   bool operator==(const RangeSet&) const = default;
 

@@ -10,11 +10,18 @@ namespace {
 // The kernel's own read-ahead requests overtake one another by about this much.
 constexpr uint64_t kRunTolerance = 2 * kMiB;
 constexpr uint64_t kShortestRun = 512 * kKiB;
+constexpr size_t kMostDeliveredRanges = 8192;
 
 }  // namespace
 
-Range ReadAhead::advise(Range read, uint64_t reach) {
+std::vector<Range> ReadAhead::advise(Range read, uint64_t reach) {
   const std::lock_guard lock(mutex_);
+  // A read that comes again shows that nobody kept the earlier ones.
+  if (delivered_.outside(read).empty() || delivered_.range_count() >= kMostDeliveredRanges) {
+    delivered_ = {};
+  }
+  delivered_.add(read);
+
   // Tolerance follows the request's size, so that small scattered reads never form a run.
   const uint64_t tolerance = std::min(kRunTolerance, 8 * read.size());
   auto* run = std::ranges::find_if(runs_, [&](const Run& known) {
@@ -35,7 +42,7 @@ Range ReadAhead::advise(Range read, uint64_t reach) {
   const uint64_t end = std::min(limit_, run->end + std::min(reach, 2 * run->length));
   if (begin >= end) return {};
   run->advised_end = end;
-  return {begin, end};
+  return delivered_.outside({begin, end});
 }
 
 }  // namespace ckptfs

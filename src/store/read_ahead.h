@@ -14,8 +14,10 @@ class ReadAhead {
   // Nothing at or past `limit` is ever suggested.
   explicit ReadAhead(uint64_t limit = UINT64_MAX) : limit_(limit) {}
 
-  // Notes a read, and returns what is newly worth decoding: at most `reach` bytes past it.
-  Range advise(Range read, uint64_t reach);
+  // Notes a read, and returns what is newly worth decoding: at most `reach` bytes past it, less
+  // what this reader has had. The kernel holds that, and a loader that first touches the start of
+  // every tensor would have it decoded twice.
+  std::vector<Range> advise(Range read, uint64_t reach);
 
  private:
   struct Run {
@@ -29,6 +31,7 @@ class ReadAhead {
   std::mutex mutex_;
   std::array<Run, 8> runs_{};
   uint64_t clock_ = 0;
+  RangeSet delivered_;
 };
 
 }  // namespace ckptfs

@@ -6,6 +6,7 @@ test('store', executable('store_test',
   'damage_test.cc',
   'packing_test.cc',
   'prediction_test.cc',
+  'read_ahead_test.cc',
   'retention_test.cc',
   'upkeep_test.cc',
   dependencies: [adapter_support, store_support]), timeout: 300, priority: 1)

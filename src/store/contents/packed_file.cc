@@ -21,10 +21,12 @@ void for_each_place(const BlockMap& map, Range range, Visit visit) {
 
 Slices read_packed(const Manifest& manifest, BlockCache& cache, Range range, ReadAhead* ahead) {
   if (ahead != nullptr) {
-    for_each_place(manifest.map, ahead->advise(range, cache.reach()), [&](const auto& place) {
-      const BlockId id = manifest.blocks[place.block];
-      if (id != 0 && place.offset == 0) cache.prefetch(id);
-    });
+    for (const Range& advised : ahead->advise(range, cache.reach())) {
+      for_each_place(manifest.map, advised, [&](const BlockMap::Place& place) {
+        const BlockId id = manifest.blocks[place.block];
+        if (id != 0 && place.offset == 0) cache.prefetch(id);
+      });
+    }
   }
   Slices slices;
   for_each_place(manifest.map, range, [&](const BlockMap::Place& place) {

@@ -86,7 +86,9 @@ class SafetensorsView final : public FileView {
   Slices read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) const override {
     if (offset >= size_ || size == 0) return {};
     const Range wanted{offset, offset + std::min(size, size_ - offset)};
-    if (ahead != nullptr) prefetch(ahead->advise(wanted, cache_.reach()));
+    if (ahead != nullptr) {
+      for (const Range& advised : ahead->advise(wanted, cache_.reach())) prefetch(advised);
+    }
     Slices slices;
     if (const uint64_t end = std::min<uint64_t>(wanted.end, header_.bytes.size()); offset < end) {
       slices.push_back({header_.owner, header_.bytes.subspan(offset, end - offset)});
