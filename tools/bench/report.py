@@ -109,7 +109,7 @@ def failures(found: Sizes) -> str:
             if "failure" in record:
                 fault = f"stopped with `{' '.join(record['failure'].split())[:160]}`"
             elif inexact(record):
-                fault = f"changed {record['wrong_values']:,} values"
+                fault = f"changed {record['wrong_values']:,} of the values"
             elif "wrong_values" in record:
                 fault = "gave back equal tensors in a file of other bytes"
             else:
