@@ -12,6 +12,11 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   language: 'cpp')
 
+# Only Clang can check the lock annotations of src/base/mutex.h. CI's sanitizer builds use it.
+if meson.get_compiler('cpp').get_id() == 'clang'
+  add_project_arguments('-Wthread-safety', '-Werror=thread-safety', language: 'cpp')
+endif
+
 if get_option('fuzzer')
   add_project_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
 endif
@@ -23,6 +28,7 @@ xxhash = dependency('libxxhash')
 lz4 = dependency('liblz4')
 zstd = dependency('libzstd')
 zlib = dependency('zlib')
+isal = dependency('libisal')
 highway = dependency('libhwy')
 sqlite = dependency('sqlite3')
 fuse = dependency('fuse3')

@@ -1,10 +1,10 @@
 #include "base/bytes.h"
 
 #include <array>
-#include <mutex>
 #include <new>
 
 #include "base/error.h"
+#include "base/mutex.h"
 
 namespace ckptfs {
 namespace {
@@ -15,8 +15,8 @@ constexpr size_t kRecycledClasses = 6;  // powers of two, 64 KiB to 2 MiB
 constexpr size_t kSpareBytesPerClass = 8 * kMiB;
 
 struct Spares {
-  std::mutex mutex;
-  std::vector<uint8_t*> free;
+  Mutex mutex;
+  std::vector<uint8_t*> free GUARDED_BY(mutex);
 };
 
 // Null for sizes that are not recycled.
@@ -51,7 +51,7 @@ Buffer::Buffer(size_t size) : size_(size) {
   Spares* spares = spares_for(size);
   if (spares != nullptr) {
     capacity = std::bit_ceil(size);
-    const std::lock_guard lock(spares->mutex);
+    const Lock lock(spares->mutex);
     if (!spares->free.empty()) {
       memory = spares->free.back();
       spares->free.pop_back();
@@ -67,8 +67,7 @@ Buffer::Buffer(size_t size) : size_(size) {
 void Buffer::Release::operator()(uint8_t* memory) const {
   Spares* spares = spares_for(capacity);
   if (spares == nullptr) return ::operator delete(memory, kAlignment);
-  if (const std::lock_guard lock(spares->mutex);
-      spares->free.size() * capacity < kSpareBytesPerClass) {
+  if (const Lock lock(spares->mutex); spares->free.size() * capacity < kSpareBytesPerClass) {
     spares->free.push_back(memory);
     return;
   }

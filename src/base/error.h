@@ -35,6 +35,9 @@ template <typename... Args>
   throw Error(EBADMSG, fmt::format(format, std::forward<Args>(args)...));
 }
 
+// Any failure as an Error. Running out of memory is ENOMEM, and what has no code is EIO.
+Error error_from(const std::exception& failure);
+
 // Throws the current errno as "cannot ACTION SUBJECT: reason".
 [[noreturn]] void fail_errno(std::string_view action, std::string_view subject);
 

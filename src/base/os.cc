@@ -71,6 +71,10 @@ class PosixFile final : public File {
                     SYNC_FILE_RANGE_WRITE);
   }
 
+  void reserve(uint64_t size) override {
+    fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size));
+  }
+
   void forget_cached() const override { posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED); }
 
   bool has_data(uint64_t offset, uint64_t size) const override {

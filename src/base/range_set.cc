@@ -16,14 +16,19 @@ void RangeSet::add(Range range) {
   total_ += range.size();
 }
 
-void RangeSet::erase_from(uint64_t offset) {
-  Range kept;
-  for (auto next = begin_by_end_.upper_bound(offset); next != begin_by_end_.end();) {
-    if (next->second < offset) kept = {next->second, offset};
+void RangeSet::erase(Range range) {
+  if (range.begin >= range.end) return;
+  Range before;
+  Range after;
+  auto next = begin_by_end_.upper_bound(range.begin);
+  while (next != begin_by_end_.end() && next->second < range.end) {
+    if (next->second < range.begin) before = {next->second, range.begin};
+    if (next->first > range.end) after = {range.end, next->first};
     total_ -= next->first - next->second;
     next = begin_by_end_.erase(next);
   }
-  add(kept);
+  add(before);
+  add(after);
 }
 
 std::vector<Range> RangeSet::inside(Range window) const {

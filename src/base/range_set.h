@@ -18,7 +18,7 @@ struct Range {
 class RangeSet {
  public:
   void add(Range range);
-  void erase_from(uint64_t offset);
+  void erase(Range range);
 
   // The parts of `window` that are in the set, and those that are not, in order.
   std::vector<Range> inside(Range window) const;

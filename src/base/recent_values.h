@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <list>
 #include <memory>
-#include <mutex>
+
+#include "base/mutex.h"
 
 namespace ckptfs {
 
@@ -17,20 +18,20 @@ class RecentValues {
   template <typename Make>
   std::shared_ptr<const Value> get(const Key& key, Make make) {
     const std::shared_ptr<Slot> slot = slot_for(key);
-    const std::lock_guard lock(slot->mutex);
+    const Lock lock(slot->mutex);
     if (!slot->value) slot->value = std::make_shared<const Value>(make());
     return slot->value;
   }
 
  private:
   struct Slot {
-    std::mutex mutex;
-    std::shared_ptr<const Value> value;
+    Mutex mutex;
+    std::shared_ptr<const Value> value GUARDED_BY(mutex);
   };
   using Entry = std::pair<Key, std::shared_ptr<Slot>>;
 
   std::shared_ptr<Slot> slot_for(const Key& key) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     const auto found = std::ranges::find(entries_, key, &Entry::first);
     if (found != entries_.end()) {
       entries_.splice(entries_.begin(), entries_, found);
@@ -42,8 +43,8 @@ class RecentValues {
   }
 
   const size_t capacity_;
-  std::mutex mutex_;
-  std::list<Entry> entries_;  // the last used comes first
+  Mutex mutex_;
+  std::list<Entry> entries_ GUARDED_BY(mutex_);  // the last used comes first
 };
 
 }  // namespace ckptfs

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,11 @@ bool natural_less(std::string_view a, std::string_view b);
 
 // Changes ASCII letters only.
 std::string lower_case(std::string_view text);
+
+// True for the empty text too.
+bool is_all_digits(std::string_view text);
+
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words);
 
 // The non-empty parts between separators. They point into `text`.
 std::vector<std::string_view> split(std::string_view text, char separator);

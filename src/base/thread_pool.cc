@@ -20,20 +20,20 @@ struct Loop {
   size_t count = 0;
   const std::function<void(size_t)>* body = nullptr;
   std::atomic<size_t> next = 0;
-  std::mutex mutex;
-  std::condition_variable idle;
-  size_t running = 0;
-  std::exception_ptr failure;
+  Mutex mutex;
+  Condition idle;
+  size_t running GUARDED_BY(mutex) = 0;
+  std::exception_ptr failure GUARDED_BY(mutex);
 
   void run() {
-    std::unique_lock lock(mutex);
+    Lock lock(mutex);
     ++running;
     lock.unlock();
     try {
       for (size_t index = next++; index < count; index = next++) (*body)(index);
     } catch (...) {
       next = count;
-      const std::lock_guard guard(mutex);
+      const Lock guard(mutex);
       if (!failure) failure = std::current_exception();
     }
     lock.lock();
@@ -49,6 +49,12 @@ unsigned usable_cpus() {
   return std::max(1U, std::thread::hardware_concurrency());
 }
 
+int64_t thread_cpu_time() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return used.tv_sec * 1'000'000'000 + used.tv_nsec;
+}
+
 void lower_thread_priority() {
   setpriority(PRIO_PROCESS, gettid(), kBackgroundNiceness);
 }
@@ -59,14 +65,14 @@ ThreadPool::ThreadPool(unsigned threads, Priority priority) {
 }
 
 ThreadPool::~ThreadPool() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   stopping_ = true;
   wake_.notify_all();
 }
 
 void ThreadPool::post(std::function<void()> task) {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     tasks_.push_back(std::move(task));
   }
   wake_.notify_one();
@@ -78,16 +84,16 @@ void ThreadPool::for_each(size_t count, const std::function<void(size_t)>& body)
   loop->body = &body;
   for (size_t i = 1; i < std::min<size_t>(count, size()); ++i) post([loop] { loop->run(); });
   loop->run();
-  std::unique_lock lock(loop->mutex);
-  loop->idle.wait(lock, [&] { return loop->running == 0; });
+  Lock lock(loop->mutex);
+  while (loop->running > 0) loop->idle.wait(lock);
   if (loop->failure) std::rethrow_exception(std::exchange(loop->failure, nullptr));
 }
 
 void ThreadPool::work(Priority priority) {
   if (priority == Priority::low) lower_thread_priority();
   while (true) {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
+    Lock lock(mutex_);
+    while (!stopping_ && tasks_.empty()) wake_.wait(lock);
     if (stopping_) return;
     const std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();

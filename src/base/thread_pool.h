@@ -1,16 +1,19 @@
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "base/mutex.h"
 
 namespace ckptfs {
 
 // The CPUs that this process may run on.
 unsigned usable_cpus();
+
+// How long the calling thread has run, in nanoseconds.
+int64_t thread_cpu_time();
 
 // Lets every other thread of normal priority go first. It cannot be undone.
 void lower_thread_priority();
@@ -35,10 +38,10 @@ class ThreadPool {
  private:
   void work(Priority priority);
 
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::deque<std::function<void()>> tasks_;
-  bool stopping_ = false;
+  Mutex mutex_;
+  Condition wake_;
+  std::deque<std::function<void()>> tasks_ GUARDED_BY(mutex_);
+  bool stopping_ GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
 };
 

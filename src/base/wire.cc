@@ -66,8 +66,12 @@ size_t WireReader::count() {
 
 Bytes compress_metadata(ByteView bytes) {
   Bytes frame(ZSTD_compressBound(bytes.size()));
+  const std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> context(ZSTD_createCCtx(),
+                                                                   ZSTD_freeCCtx);
+  if (!context) fail(ENOMEM, "cannot compress: out of memory");
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
   const size_t size =
-      ZSTD_compress(frame.data(), frame.size(), bytes.data(), bytes.size(), ZSTD_CLEVEL_DEFAULT);
+      ZSTD_compress2(context.get(), frame.data(), frame.size(), bytes.data(), bytes.size());
   if (ZSTD_isError(size) != 0) fail(ENOMEM, "cannot compress: {}", ZSTD_getErrorName(size));
   frame.resize(size);
   return frame;

@@ -43,7 +43,7 @@ class WireReader {
   ByteView rest_;
 };
 
-// One zstd frame.
+// One zstd frame, with a checksum. Those of format 1 have none.
 Bytes compress_metadata(ByteView bytes);
 Bytes decompress_metadata(ByteView frame, uint64_t size_limit);
 

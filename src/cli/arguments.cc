@@ -23,6 +23,7 @@ std::vector<std::string> Arguments::all(std::string_view name) const {
 }
 
 std::string Arguments::shown(std::string_view tree_path) const {
+  if (tree_path.starts_with('/')) return std::string(tree_path);
   const auto rest = path_below(mount_root, tree_path);
   return rest ? join_path(mount_point, *rest) : std::string(tree_path);
 }

@@ -26,7 +26,7 @@ struct Arguments {
   std::optional<std::string> find(std::string_view name) const;
   std::vector<std::string> all(std::string_view name) const;
 
-  // A path in the tree as the user would type it.
+  // A path in the tree as the user would type it. An absolute path is on the host, and stays.
   std::string shown(std::string_view tree_path) const;
 
   void write(WireWriter& wire) const;

@@ -5,11 +5,20 @@
 
 namespace ckptfs::cli {
 
-#define CKPTFS_DECLARE(name) Command name##_command();
+namespace {
+
+Command in_group(std::string_view group, Command command) {
+  command.group = group;
+  return command;
+}
+
+}  // namespace
+
+#define CKPTFS_DECLARE(name, group) Command name##_command();
 CKPTFS_COMMANDS(CKPTFS_DECLARE)
 
 const std::vector<Command>& all_commands() {
-#define CKPTFS_DESCRIBE(name) name##_command(),
+#define CKPTFS_DESCRIBE(name, group) in_group(group, name##_command()),
   static const std::vector<Command> commands{CKPTFS_COMMANDS(CKPTFS_DESCRIBE)};
   return commands;
 }

@@ -8,11 +8,13 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "cli/client.h"
 #include "cli/console.h"
+#include "cli/dispatch.h"
 #include "cli/locate.h"
 #include "cli/mount_helper.h"
 #include "cli/quantities.h"
+#include "cli/remote_store.h"
+#include "fuse/mount_table.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -59,7 +61,7 @@ void add_parameter(CLI::App& app, const Parameter& parameter, Arguments& argumen
 
 void add_command(CLI::App& program, const Command& command, Arguments& arguments) {
   CLI::App& app = *program.add_subcommand(std::string(command.name), std::string(command.summary));
-  app.group("Commands");
+  app.group(std::string(command.group));
   for (const Parameter& parameter : parameters_of(command))
     add_parameter(app, parameter, arguments);
   std::string footer = fmt::format("{}\n\nExamples:", command.details);
@@ -94,11 +96,9 @@ std::vector<std::string> split_off_job(std::vector<std::string>& words) {
   return job;
 }
 
-// Nothing when the user asked for help, which has then been printed.
-const Command* parse(std::vector<std::string> words, Arguments& arguments) {
-  std::vector<std::string> job = split_off_job(words);
-  CLI::App program("A filesystem that stores ML checkpoints as exact deltas of each other.",
-                   "ckptfs");
+void describe_program(CLI::App& program, Arguments& arguments) {
+  program.name("ckptfs");
+  program.description("A filesystem that stores ML checkpoints as exact deltas of each other.");
   program.set_version_flag("--version", "ckptfs " CKPTFS_VERSION);
   program.require_subcommand(0, 1);
   program.formatter(std::make_shared<HelpFormatter>());
@@ -108,7 +108,30 @@ const Command* parse(std::vector<std::string> words, Arguments& arguments) {
   for (const Command& command : all_commands()) add_command(program, command, arguments);
   program.footer(
       "Example:\n  ckptfs mount store ckpt\n  python train.py --out ckpt\n  ckptfs status ckpt\n\n"
-      "`ckptfs COMMAND --help` describes a command.");
+      "`ckptfs help COMMAND` describes a command.");
+}
+
+void check_usage_of(const Command& command, const Arguments& arguments) {
+  try {
+    const bool makes_tag =
+        std::ranges::count(command.parameters, kIntoOption.name, &Parameter::name) > 0;
+    if (makes_tag && !arguments.has(kIntoOption.name))
+      fail(EINVAL, "name the new tag with --into NEW");
+    if (command.runs_on_remote && arguments.has(kRemoteAloneOption.name) &&
+        arguments.has(kStoreOption.name) && !arguments.has("--repair")) {
+      fail(EINVAL, "choose --remote or --store");
+    }
+    if (command.check_usage) command.check_usage(arguments);
+  } catch (const Error& error) {
+    fail(EINVAL, "{}; see `ckptfs {} --help`", error.what(), command.name);
+  }
+}
+
+// Nothing when the user asked for help, which has then been printed.
+const Command* parse(std::vector<std::string> words, Arguments& arguments) {
+  std::vector<std::string> job = split_off_job(words);
+  CLI::App program;
+  describe_program(program, arguments);
   try {
     program.parse(std::vector<std::string>(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
@@ -127,14 +150,30 @@ const Command* parse(std::vector<std::string> words, Arguments& arguments) {
     if (job.empty() || arguments.has(kJobWords.name)) fail_misplaced_job(command);
     arguments.values[std::string(kJobWords.name)] = std::move(job);
   }
+  check_usage_of(command, arguments);
   return &command;
+}
+
+// A repair works on a store and a remote together, where there is a store.
+bool runs_on_remote_alone(const Command& command, const Arguments& arguments) {
+  if (!command.runs_on_remote || !arguments.has(kRemoteAloneOption.name)) return false;
+  return !arguments.has("--repair") || (!arguments.has(kStoreOption.name) &&
+                                        !arguments.has("DIR") && !mount_holding(real_path(".")));
 }
 
 Exit run_parsed(const Command& command, Arguments& arguments, Output& output) {
   arguments.terminal_columns = terminal_columns(STDOUT_FILENO);
   locate_host_paths(command, arguments);
-  if (command.run_on_tree == nullptr || arguments.has(command.runs_here_with)) {
+  if (runs_on_remote_alone(command, arguments)) return run_on_remote(command, arguments, output);
+  if (!command.runs_on_store() || arguments.has(command.runs_here_with)) {
     return command.run_here(arguments, output);
+  }
+  if (command.run_on_plain_folder != nullptr && !arguments.has(kStoreOption.name)) {
+    const std::string folder = real_path(arguments.find("DIR").value_or("."));
+    if (!mount_holding(folder) && !is_store(folder)) {
+      arguments.values["DIR"] = {folder};
+      return command.run_on_plain_folder(arguments, output);
+    }
   }
   const std::string store =
       locate_store(command, arguments.find(kStoreOption.name), arguments, output);
@@ -145,8 +184,15 @@ Exit run_parsed(const Command& command, Arguments& arguments, Output& output) {
 
 std::vector<Parameter> parameters_of(const Command& command) {
   std::vector<Parameter> parameters = command.parameters;
-  if (command.run_on_tree != nullptr) parameters.push_back(kStoreOption);
+  if (command.runs_on_store()) parameters.push_back(kStoreOption);
   return parameters;
+}
+
+std::string help_text(const std::optional<std::string>& command) {
+  Arguments unused;
+  CLI::App program;
+  describe_program(program, unused);
+  return command ? program.get_subcommand(*command)->help("ckptfs") : program.help();
 }
 
 int run_command_line(int argc, char** argv) {
@@ -168,7 +214,7 @@ int run_command_line(int argc, char** argv) {
     status = command != nullptr ? run_parsed(*command, arguments, console) : Exit::done;
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
-    if (known == nullptr || known->code() != EPIPE) console.error(error.what());
+    if (known == nullptr || known->code() != EPIPE) print_error(error.what());
   }
   die_of_pending_signal();
   return is_helper ? helper_status(status) : static_cast<int>(status);

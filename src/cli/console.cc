@@ -20,6 +20,11 @@ constexpr size_t kBarWidth = 20;
 constexpr const char* kEraseLine = "\r\x1b[K";
 
 std::atomic<int> pending_signal = 0;
+std::atomic<bool> progress_showing = false;
+
+void erase_progress() {
+  if (progress_showing.exchange(false)) std::fputs(kEraseLine, stderr);
+}
 
 void throw_if_signalled() {
   if (pending_signal != 0) fail(ECANCELED, "interrupted");
@@ -39,6 +44,10 @@ Console::Console()
     : progress_columns_(terminal_columns(STDERR_FILENO)),
       next_draw_(std::chrono::steady_clock::now() + kRedrawInterval) {}
 
+Console::~Console() {
+  erase_progress();
+}
+
 void Console::line(std::string_view text) {
   throw_if_signalled();
   erase_progress();
@@ -49,10 +58,10 @@ void Console::line(std::string_view text) {
 
 void Console::note(std::string_view text) {
   throw_if_signalled();
-  error(text);
+  print_error(text);
 }
 
-void Console::error(std::string_view text) noexcept {
+void print_error(std::string_view text) noexcept {
   erase_progress();
   std::fprintf(stderr, "ckptfs: %s\n", printable(text).c_str());
 }
@@ -64,11 +73,7 @@ void Console::progress(std::string_view label, uint64_t done_bytes, uint64_t tot
   next_draw_ = now + kRedrawInterval;
   const std::string text = progress_line(label, done_bytes, total_bytes);
   std::fprintf(stderr, "%s%s", kEraseLine, text.substr(0, progress_columns_ - 1).c_str());
-  progress_showing_ = true;
-}
-
-void Console::erase_progress() {
-  if (std::exchange(progress_showing_, false)) std::fputs(kEraseLine, stderr);
+  progress_showing = true;
 }
 
 unsigned terminal_columns(int fd) {

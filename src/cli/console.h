@@ -2,30 +2,27 @@
 
 #include <chrono>
 
-#include "cli/output.h"
+#include "daemon/output.h"
 
 namespace ckptfs::cli {
 
 // This process's standard output and standard error.
-class Console final : public Output {
+class Console final : public daemon::Output {
  public:
   Console();
-  ~Console() override { erase_progress(); }
+  ~Console() override;
 
   void line(std::string_view text) override;
   void note(std::string_view text) override;
   void progress(std::string_view label, uint64_t done_bytes, uint64_t total_bytes) override;
 
-  // As note(), but never throws.
-  void error(std::string_view text) noexcept;
-
  private:
-  void erase_progress();
-
   const unsigned progress_columns_;
   std::chrono::steady_clock::time_point next_draw_;
-  bool progress_showing_ = false;
 };
+
+// As Console::note(), but it is thread-safe and works after Ctrl-C.
+void print_error(std::string_view text) noexcept;
 
 // 0 if `fd` is no terminal.
 unsigned terminal_columns(int fd);

@@ -1,11 +1,14 @@
 #include "cli/locate.h"
 
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "base/error.h"
 #include "base/subpath.h"
 #include "base/text.h"
 #include "cli/remote_options.h"
+#include "cli/watchdog.h"
 #include "fuse/mount_table.h"
 
 namespace ckptfs::cli {
@@ -19,6 +22,17 @@ void check_not_empty(std::string_view path) {
   if (path.empty()) fail(ENOENT, "a path is empty; is a shell variable unset?");
 }
 
+// Empty if there is no link.
+fs::path link_target(const fs::path& path) {
+  const Watchdog watchdog(Watchdog::Of::mount, path);
+  std::error_code no_link;
+  return fs::read_symlink(path, no_link);
+}
+
+std::string path_in_tree(const MountEntry& mount, const std::string& path) {
+  return join_path(mount.root, path_below(mount.mount_point, path).value_or(""));
+}
+
 // std::filesystem::weakly_canonical gives up at a dead mount, or at another user's.
 fs::path follow(fs::path reached, const fs::path& rest, int& links) {
   for (const fs::path& name : rest) {
@@ -27,8 +41,8 @@ fs::path follow(fs::path reached, const fs::path& rest, int& links) {
       reached = reached.parent_path();
       continue;
     }
-    std::error_code no_link;
-    const fs::path target = fs::read_symlink(reached / name, no_link);
+    const fs::path target = link_target(reached / name);
+    const bool no_link = target.empty();
     if (!no_link && ++links > kMostHostLinks) fail(ELOOP, "{} is a loop of links", name.string());
     reached = no_link ? reached / name : follow(reached, target, links);
   }
@@ -49,9 +63,7 @@ std::string name_in_store(const std::string& text, const std::string& store) {
   if (text.starts_with('/')) {
     const std::string path = real_path(text);
     const auto mount = mount_holding(path);
-    if (mount && mount->store == store) {
-      return join_path(mount->root, path_below(mount->mount_point, path).value_or(""));
-    }
+    if (mount && mount->store == store) return path_in_tree(*mount, path);
   }
   std::string name;
   for (const std::string_view part : split(text, '/')) {
@@ -80,7 +92,7 @@ std::string name_in_mount(const std::string& text, Kind kind, std::optional<Moun
   if (first->store != mount->store) {
     fail(EXDEV, "{} is in another store than {}; copy it over first", text, first->mount_point);
   }
-  return join_path(mount->root, path_below(mount->mount_point, path).value_or(""));
+  return path_in_tree(*mount, path);
 }
 
 // An owner that opened files through its own mount could end up waiting for itself.
@@ -100,9 +112,9 @@ std::string name_or_host_path(const std::string& text, Kind kind, const std::str
                               bool takes_names) {
   const bool is_input = kind == Kind::input_anywhere;
   std::string path = is_input ? real_path(text) : real_new_path(text);
-  if (const auto mount = mount_holding(path); mount && mount->store == store) {
-    return join_path(mount->root, path_below(mount->mount_point, path).value_or(""));
-  }
+  if (const auto mount = mount_holding(path); mount && mount->store == store)
+    return path_in_tree(*mount, path);
+  const Watchdog watchdog(Watchdog::Of::mount, path);
   std::error_code unreachable;
   if (is_input && takes_names && !text.starts_with('/') && !text.starts_with("../") &&
       !fs::exists(path, unreachable)) {
@@ -119,6 +131,11 @@ std::string real_path(std::string_view path) {
   check_not_empty(path);
   int links = 0;
   return follow(path.starts_with('/') ? "/" : fs::current_path(), path, links);
+}
+
+bool is_store(const std::string& folder) {
+  return access(join_path(folder, "format").c_str(), F_OK) == 0 &&
+         access(join_path(folder, "packs").c_str(), F_OK) == 0;
 }
 
 void locate_host_paths(const Command& command, Arguments& arguments) {
@@ -138,7 +155,7 @@ std::string locate_store(const Command& command, const std::optional<std::string
   std::string found = store ? real_path(*store) : "";
   std::optional<MountEntry> mount;
   for (const Parameter& parameter : command.parameters) {
-    if (parameter.kind != Kind::tree_path && parameter.kind != Kind::changed_tree_path) continue;
+    if (parameter.kind != Kind::tree_path && parameter.kind != Kind::tree_name) continue;
     const bool has_default = parameter.kind == Kind::tree_path && !parameter.is_option();
     if (!arguments.has(parameter.name) && !has_default) continue;
     const auto given = arguments.values.try_emplace(std::string(parameter.name), 1, ".").first;
@@ -150,6 +167,7 @@ std::string locate_store(const Command& command, const std::optional<std::string
     found = mount->store;
     arguments.mount_point = mount->mount_point;
     arguments.mount_root = mount->root;
+    const Watchdog watchdog(Watchdog::Of::store, found);
     if (is_stale(*mount)) {
       output.note(fmt::format("the mount is dead; `ckptfs mount {} {}` revives it", found,
                               mount->mount_point));

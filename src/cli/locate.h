@@ -10,6 +10,8 @@ namespace ckptfs::cli {
 // Absolute and free of links. The path need not exist, and may lead into a dead mount.
 std::string real_path(std::string_view path);
 
+bool is_store(const std::string& folder);
+
 // Rewrites the command's input and output paths as absolute ones.
 void locate_host_paths(const Command& command, Arguments& arguments);
 

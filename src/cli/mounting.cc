@@ -9,15 +9,18 @@
 #include "base/log.h"
 #include "base/subpath.h"
 #include "base/text.h"
-#include "cli/client.h"
-#include "cli/owner.h"
+#include "cli/dispatch.h"
 #include "cli/quantities.h"
 #include "cli/remote_options.h"
+#include "cli/watchdog.h"
+#include "daemon/client.h"
 #include "fuse/mount_table.h"
 #include "fuse/unmount.h"
 
 namespace ckptfs::cli {
 namespace {
+
+using daemon::Owner;
 
 constexpr unsigned kMostThreads = 1024;
 
@@ -70,11 +73,6 @@ bool holds_stale_mount(const std::string& mount_point) {
        mount->store, mount_point);
 }
 
-bool is_store(const std::string& folder) {
-  return access(join_path(folder, "format").c_str(), F_OK) == 0 &&
-         access(join_path(folder, "packs").c_str(), F_OK) == 0;
-}
-
 void check_empty_or_missing(const MountOptions& mount) {
   if (is_store(mount.mount_point)) {
     fail(ENOTEMPTY, "{} is a store; the order is `ckptfs mount STORE DIR`", mount.mount_point);
@@ -105,7 +103,7 @@ void check_store_not_in_use(const std::string& store) {
     fail(EBUSY, "the store {0} is in use: it is mounted at {1}. Use that, or `ckptfs unmount {1}`",
          store, other.mount_point);
   }
-  if (reach_owner(store)) {
+  if (daemon::Client::connect(store)) {
     fail(EBUSY,
          "the store {} is in use by another ckptfs command, or by a mount that cannot be seen from "
          "here or still has open files; try again when that has ended",
@@ -132,12 +130,15 @@ std::unique_ptr<Owner> own_store(const std::string& store, const StoreOptions& o
 
 // The log may not be made before the folder is known to be a store.
 std::unique_ptr<Owner> own_store_and_log(const std::string& store, const StoreOptions& options,
-                                         bool also_to_stderr) {
+                                         bool foreground) {
+  // In the background, the waiting parent has the watchdog.
+  std::optional<Watchdog> watchdog;
+  if (foreground) watchdog.emplace(Watchdog::Of::store, store);
   const std::string log = join_path(store, "log");
   const bool has_log = access(log.c_str(), F_OK) == 0;
-  if (has_log) log_to_file(log, also_to_stderr);
+  if (has_log) log_to_file(log, foreground);
   std::unique_ptr<Owner> owner = own_store(store, options);
-  if (!has_log) log_to_file(log, also_to_stderr);
+  if (!has_log) log_to_file(log, foreground);
   return owner;
 }
 
@@ -154,6 +155,24 @@ void prepare_mount_point(const MountOptions& mount, Output& output) {
   if (error) fail(error.value(), "cannot create {}: {}", mount.mount_point, error.message());
 }
 
+// A scheduler signals the job and the mount together, and the job then saves once more. So a mount
+// that is in use is served on, and never gives way to the bare folder.
+void end_after_signal(Session& session, const daemon::StopRequest& stop,
+                      const MountOptions& mount) {
+  constexpr std::chrono::seconds kUnusedBeforeEnding{5};
+  if (session.try_to_unmount()) return;
+  session.keep_mount_point();
+  log_error(fmt::format(
+      "{0} is in use, so it stays mounted until its files are closed or another signal comes. It "
+      "will then give errors until `ckptfs mount` or `ckptfs unmount {0}` clears it",
+      mount.mount_point));
+  const auto signalled = std::chrono::steady_clock::now();
+  while (!stop.wait(std::chrono::milliseconds(100)) &&
+         std::chrono::steady_clock::now() - std::max(signalled, session.last_in_use()) <
+             kUnusedBeforeEnding) {
+  }
+}
+
 }  // namespace
 
 std::vector<Parameter> mount_parameters() {
@@ -168,11 +187,11 @@ std::vector<Parameter> mount_parameters() {
       {"--keep", Kind::count_or_all, "Old versions kept of each file (default 1)", "N|all"},
       {"--trash", Kind::duration, "How long deleted files are kept (default 10m)", "TIME"},
       {"--remote", Kind::remote, "Also show the tags of s3://bucket/prefix or a folder", "REMOTE"},
-      {"--push", Kind::flag, "Upload each finished tag to that remote"},
+      {"--push", Kind::flag, "Upload every change to that remote"},
       {"--remote-cache", Kind::size, "Disk for bytes fetched from it (default 4G)", "SIZE"}};
 }
 
-Exit mount_store(const Arguments& arguments, Daemon& daemon, Output& output) {
+Exit mount_store(const Arguments& arguments, daemon::Background& background, Output& output) {
   const StoreOptions options = store_options_of(arguments);
   const MountOptions mount{.store = arguments.value("STORE"),
                            .mount_point = arguments.value("DIR"),
@@ -181,28 +200,34 @@ Exit mount_store(const Arguments& arguments, Daemon& daemon, Output& output) {
   check_folders_apart(mount);
   check_remote_options(arguments, mount);
   check_fuse_device();
-  if (!holds_stale_mount(mount.mount_point)) check_empty_or_missing(mount);
+  if (const Watchdog watchdog(Watchdog::Of::mount, mount.mount_point);
+      !holds_stale_mount(mount.mount_point)) {
+    check_empty_or_missing(mount);
+  }
 
   const bool foreground = arguments.has("--foreground");
-  if (!foreground) {
-    if (const auto status = daemon.fork()) return *status;
+  if (!foreground) background.fork();
+  if (!foreground && !background.is_child()) {
+    const Watchdog watchdog(Watchdog::Of::store, mount.store);
+    return background.wait_for_start() ? Exit::done : Exit::failed;
   }
-  raise_open_file_limit();
-  const StopRequest stop;
+  const daemon::StopRequest stop;
   const bool is_new = !is_store(mount.store);
   const std::unique_ptr<Owner> owner = own_store_and_log(mount.store, options, foreground);
   if (is_new) output.note(fmt::format("created a new store at {}", mount.store));
   warn_of_network_disk(mount.store, output);
   if (const auto url = arguments.find("--remote")) {
     const auto cache = arguments.find("--remote-cache");
-    owner->mirror(*url, arguments.has("--push"),
-                  cache ? std::optional(parse_size(*cache)) : std::nullopt);
+    const auto cache_bytes = cache ? std::optional(parse_size(*cache)) : std::nullopt;
+    if (owner->mirror(*url, arguments.has("--push"), cache_bytes).has_created_remote()) {
+      output.note("created a new remote at " + *url);
+    }
   }
   prepare_mount_point(mount, output);
   owner->mount(mount, [&stop] { stop.make(); });
-  owner->admit_guests();
-  daemon.detach();
-  daemon.wait_for(stop);
+  owner->serve(handle_request);
+  background.detach();
+  if (!background.wait_for(stop)) end_after_signal(owner->session(), stop, mount);
   log_info(fmt::format("unmounting {}", mount.mount_point));
   return Exit::done;
 }

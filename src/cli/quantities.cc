@@ -1,11 +1,10 @@
 #include "cli/quantities.h"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
-#include <ctime>
-#include <optional>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -37,27 +36,18 @@ std::string trimmed_lower(std::string_view text) {
   return lower_case(text.substr(0, text.find_last_not_of(kBlanks) + 1));
 }
 
-// Removes the leading run of `characters`, and the blanks after it.
-std::string_view take_run(std::string_view& text, std::string_view characters) {
-  const std::string_view run = text.substr(0, text.find_first_not_of(characters));
-  text.remove_prefix(std::min(text.find_first_not_of(' ', run.size()), text.size()));
-  return run;
-}
-
-template <typename Number>
-std::optional<Number> whole_text_as(std::string_view text) {
-  Number number{};
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, number);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
-  return number;
+// Removes the leading `characters`, and the blanks after it.
+std::string_view take_prefix(std::string_view& text, std::string_view characters) {
+  const std::string_view prefix = text.substr(0, text.find_first_not_of(characters));
+  text.remove_prefix(std::min(text.find_first_not_of(' ', prefix.size()), text.size()));
+  return prefix;
 }
 
 // Removes a number and its unit. `plain` stands in for a missing unit.
 std::optional<double> take_quantity(std::string_view& text, std::span<const Unit> units,
                                     std::string_view plain) {
-  const auto number = whole_text_as<double>(take_run(text, "0123456789."));
-  std::string_view name = take_run(text, "abcdefghijklmnopqrstuvwxyz");
+  const auto number = whole_text_as<double>(take_prefix(text, "0123456789."));
+  std::string_view name = take_prefix(text, "abcdefghijklmnopqrstuvwxyz");
   if (name.empty()) name = plain;
   for (const Unit& unit : units) {
     const std::vector<std::string_view> spellings = split(unit.spellings, ' ');
@@ -123,11 +113,7 @@ double parse_fraction(std::string_view text) {
 }
 
 std::string format_time(Time time) {
-  const time_t seconds = time / kSecond;
-  std::tm local{};
-  localtime_r(&seconds, &local);
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%F %T", &local)};
+  return fmt::format("{:%F %T}", fmt::localtime(time / kSecond));
 }
 
 double seconds_of(Time time) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <charconv>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -28,5 +30,15 @@ double seconds_of(Time time);
 
 // "1 file", "2 files"
 std::string counted(uint64_t count, std::string_view noun);
+
+// Nothing unless all of `text` is one number, with no blanks around it.
+template <typename Number>
+std::optional<Number> whole_text_as(std::string_view text) {
+  Number number{};
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, number);
+  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  return number;
+}
 
 }  // namespace ckptfs::cli

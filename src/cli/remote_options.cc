@@ -1,8 +1,12 @@
 #include "cli/remote_options.h"
 
+#include <fmt/ranges.h>
 #include <sys/vfs.h>
 
+#include <array>
+
 #include "base/text.h"
+#include "cli/reports/json.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -10,36 +14,21 @@ namespace {
 // No parameter can have this name.
 constexpr const char* kRemoteEnvironment = "remote environment";
 
-std::string_view network_filesystem_name(uint32_t magic) {
-  switch (magic) {
-    case 0x6969:
-      return "NFS";
-    case 0x0bd00bd0:
-      return "Lustre";
-    case 0x47504653:
-      return "GPFS";
-    case 0x19830326:
-      return "BeeGFS";
-    case 0x00c36400:
-      return "CephFS";
-    case 0x18031977:
-      return "WekaFS";
-    case 0xaad7aaea:
-      return "PanFS";
-    case 0x6b414653:
-    case 0x5346414f:
-      return "AFS";
-    case 0xff534d42:
-    case 0xfe534d42:
-      return "SMB";
-    case 0x01021997:
-      return "9P";
-    case 0x65735546:
-      return "FUSE";
-    default:
-      return "";
-  }
-}
+// By the number that statfs() gives.
+constexpr std::array<std::pair<uint32_t, std::string_view>, 13> kNetworkFilesystems{
+    {{0x6969, "NFS"},
+     {0x0bd00bd0, "Lustre"},
+     {0x47504653, "GPFS"},
+     {0x19830326, "BeeGFS"},
+     {0x00c36400, "CephFS"},
+     {0x18031977, "WekaFS"},
+     {0xaad7aaea, "PanFS"},
+     {0x6b414653, "AFS"},
+     {0x5346414f, "AFS"},
+     {0xff534d42, "SMB"},
+     {0xfe534d42, "SMB"},
+     {0x01021997, "9P"},
+     {0x65735546, "FUSE"}}};
 
 }  // namespace
 
@@ -61,29 +50,29 @@ remote::Address remote_address(const Arguments& arguments, std::string_view para
 }
 
 Json unpushed_as_json(const std::vector<remote::Unpushed>& unpushed) {
-  std::vector<Json> items;
-  items.reserve(unpushed.size());
-  for (const remote::Unpushed& one : unpushed) {
-    items.push_back(
-        Json::object({{"path", one.path}, {"bytes", one.bytes}, {"reason", one.reason}}));
-  }
-  return Json::array(items);
+  return json_list(unpushed, [](const remote::Unpushed& one) {
+    return Json::object({{"path", one.path}, {"bytes", one.bytes}, {"reason", one.reason}});
+  });
 }
 
 Json conflicts_as_json(const std::vector<remote::Conflict>& conflicts) {
-  std::vector<Json> items;
-  items.reserve(conflicts.size());
-  for (const remote::Conflict& one : conflicts) {
-    items.push_back(Json::object({{"path", one.path}, {"others", Json::strings(one.others)}}));
-  }
-  return Json::array(items);
+  return json_list(conflicts, [](const remote::Conflict& one) {
+    return Json::object({{"path", one.path}, {"others", one.others}});
+  });
 }
 
 std::string describe_conflict(const remote::Conflict& conflict) {
-  std::string others;
-  for (const std::string& other : conflict.others) others += (others.empty() ? "" : ", ") + other;
-  return fmt::format("conflict: {} has {} different versions, and all are kept; see also {}",
-                     conflict.path, conflict.others.size() + 1, others);
+  return fmt::format(
+      "conflict: several nodes wrote {}. It holds the version saved last; see also {}",
+      conflict.path, fmt::join(conflict.others, ", "));
+}
+
+void note_push(const remote::PushReport& report, const Arguments& arguments, Output& output) {
+  output.notes(report.remarks);
+  for (const remote::Unpushed& one : report.failed) {
+    output.note(fmt::format("{} was not pushed: {}", arguments.shown(one.path), one.reason));
+  }
+  for (const auto& conflict : report.conflicts) output.note(describe_conflict(conflict));
 }
 
 void warn_of_network_disk(const std::string& store, Output& output) {
@@ -91,12 +80,13 @@ void warn_of_network_disk(const std::string& store, Output& output) {
   for (std::string path = store; statfs(path.c_str(), &disk) != 0; path = parent_path(path)) {
     if (path.empty()) return;
   }
-  const std::string_view name = network_filesystem_name(static_cast<uint32_t>(disk.f_type));
-  if (name.empty()) return;
-  output.note(fmt::format(
-      "warning: the store {} is on {}, and its index is not safe on a network filesystem. Keep the "
-      "store on a local disk, and `ckptfs push` it to a folder there",
-      store, name));
+  for (const auto& [magic, name] : kNetworkFilesystems) {
+    if (magic != static_cast<uint32_t>(disk.f_type)) continue;
+    output.note(fmt::format(
+        "warning: the store {} is on {}, and its index is not safe on a network filesystem. Keep "
+        "the store on a local disk, and `ckptfs push` it to a folder there",
+        store, name));
+  }
 }
 
 }  // namespace ckptfs::cli

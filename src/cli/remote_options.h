@@ -3,7 +3,7 @@
 // What the commands that reach a remote share.
 
 #include "cli/command.h"
-#include "remote/outgoing.h"
+#include "remote/sync/push.h"
 
 namespace ckptfs::cli {
 
@@ -20,6 +20,9 @@ remote::Address remote_address(const Arguments& arguments, std::string_view para
 Json unpushed_as_json(const std::vector<remote::Unpushed>& unpushed);
 Json conflicts_as_json(const std::vector<remote::Conflict>& conflicts);
 std::string describe_conflict(const remote::Conflict& conflict);
+
+// Prints what a push has to say beside its result.
+void note_push(const remote::PushReport& report, const Arguments& arguments, Output& output);
 
 // SQLite needs a local disk. `store` need not exist yet.
 void warn_of_network_disk(const std::string& store, Output& output);

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "base/error.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "cli/reports/report_text.h"
 #include "cli/tensor_options.h"
 
@@ -14,10 +14,8 @@ namespace {
 
 using PairStatus = ops::TensorMatch::Status;
 
-constexpr Parameter table_option(std::string_view name, std::string_view help,
-                                 std::string_view value_name = "[TABLE=]N") {
-  return {
-      .name = name, .kind = Kind::text, .help = help, .value_name = value_name, .repeats = true};
+constexpr Parameter table_option(std::string_view name, std::string_view help) {
+  return repeated_option(name, help, "[TABLE=]N");
 }
 
 // Entries for some tables go before one for all.
@@ -40,12 +38,9 @@ auto parse_table_setting(const Arguments& arguments, std::string_view flag, Pars
 }
 
 uint64_t parse_id_range(std::string_view text) {
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    fail(EINVAL, "'{}' is not a whole number, such as 4000000000", text);
-  }
-  return value;
+  const auto value = whole_text_as<uint64_t>(text);
+  if (!value) fail(EINVAL, "'{}' is not a whole number, such as 4000000000", text);
+  return *value;
 }
 
 uint64_t parse_positive_count(std::string_view text) {
@@ -63,7 +58,7 @@ double parse_reserved_percent(std::string_view text) {
 // The target's own flag goes before the one for both.
 template <typename Parse, typename Setting>
 void parse_for_both_sides(const Arguments& arguments, std::string_view name, Parse parse,
-                          Setting ops::SideSettings::*member, ops::ComparisonOptions& options) {
+                          Setting ops::ModuleSettings::*member, ops::ComparisonOptions& options) {
   const Setting both = parse_table_setting(arguments, fmt::format("--{}", name), parse);
   Setting own = parse_table_setting(arguments, fmt::format("--target-{}", name), parse);
   own.insert(own.end(), both.begin(), both.end());
@@ -78,20 +73,10 @@ std::string_view pair_status_text(PairStatus status) {
   return kNames.at(static_cast<size_t>(status));
 }
 
-formats::Tensor type_and_shape_of(const joined::Tensor& tensor) {
-  return {.dtype = tensor.dtype, .foreign_type = tensor.foreign_type, .shape = tensor.shape};
-}
-
-Json whole_tensor_json(const joined::Tensor* tensor) {
-  if (tensor == nullptr) return {};
-  const formats::Tensor plain = type_and_shape_of(*tensor);
-  return Json::object({{"dtype", type_text(plain)}, {"shape", shape_json(plain)}});
-}
-
-std::string whole_tensor_text(const joined::Tensor* tensor) {
-  if (tensor == nullptr) return "-";
-  const formats::Tensor plain = type_and_shape_of(*tensor);
-  return type_text(plain) + ' ' + shape_text(plain);
+std::optional<formats::Tensor> form_of(const checkpoint::WholeTensor* tensor) {
+  if (tensor == nullptr) return std::nullopt;
+  return formats::Tensor{
+      .dtype = tensor->dtype, .foreign_type = tensor->foreign_type, .shape = tensor->shape};
 }
 
 Json zch_geometry_json(const ops::ZchGeometry& geometry) {
@@ -135,20 +120,18 @@ std::vector<Parameter> warm_start_parameters(const std::vector<Parameter>& own) 
        table_option("--target-input-hash-size", "Where TARGET's differs"),
        table_option("--target-max-probe", "Where TARGET's differs"),
        table_option("--target-reserved-percent", "Where TARGET's differs"),
-       table_option("--per-row", "More tensors whose rows are a table's", "TABLE=GLOB"),
-       table_option("--not-per-row", "Tensors that only happen to have as many rows", "GLOB"),
+       repeated_option("--per-row", "More tensors whose rows are a table's", "TABLE=GLOB"),
+       repeated_option("--not-per-row", "Tensors that only happen to have as many rows", "GLOB"),
        kJsonFlag});
   return all;
 }
 
-ops::ComparisonOptions parse_comparison_options(const Arguments& arguments, Output& output) {
-  ops::ComparisonOptions options{
-      .source = arguments.value("SOURCE"),
-      .target = arguments.value("TARGET"),
-      .filter = name_filter_from(arguments),
-      .rehash = arguments.has("--rehash"),
-      .progress = [&output](const std::string& stage) { return output.progress_as(stage); }};
-  using Settings = ops::SideSettings;
+ops::ComparisonOptions parse_comparison_options(const Arguments& arguments) {
+  ops::ComparisonOptions options{.source = arguments.value("SOURCE"),
+                                 .target = arguments.value("TARGET"),
+                                 .filter = name_filter_from(arguments),
+                                 .rehash = arguments.has("--rehash")};
+  using Settings = ops::ModuleSettings;
   options.source_settings.buckets =
       parse_table_setting(arguments, "--source-buckets", parse_positive_count);
   options.target_settings.buckets =
@@ -176,32 +159,28 @@ std::string_view verdict_text(ops::Verdict verdict) {
   return kNames.at(static_cast<size_t>(verdict));
 }
 
-std::vector<Json::Member> comparison_json(const ops::Comparison& comparison) {
-  std::vector<Json> tables;
-  tables.reserve(comparison.tables.size());
-  for (const ops::TableMatch& match : comparison.tables) {
-    tables.push_back(Json::object({{"name", match.table.name},
-                                   {"module", module_name_of(match.table)},
-                                   {"kind", match.table.is_sorted ? "sorted" : "hashed"},
-                                   {"verdict", verdict_text(match.verdict)},
-                                   {"problem", match.problem.empty() ? Json() : match.problem},
-                                   {"source", zch_geometry_json(match.source)},
-                                   {"target", zch_geometry_json(match.target)},
-                                   {"ids", json_or_null(match.ids)},
-                                   {"dropped", match.dropped}}));
-  }
-  std::vector<Json> tensors;
-  tensors.reserve(comparison.tensors.size());
-  for (const ops::TensorMatch& pair : comparison.tensors) {
-    tensors.push_back(Json::object({{"name", pair.name()},
-                                    {"status", pair_status_text(pair.status)},
-                                    {"source", whole_tensor_json(pair.source)},
-                                    {"target", whole_tensor_json(pair.target)}}));
-  }
-  return {{"verdict", verdict_text(comparison.verdict())},
-          {"dropped", comparison.dropped()},
-          {"tables", Json::array(tables)},
-          {"tensors", Json::array(tensors)}};
+Json comparison_json(const ops::Comparison& comparison) {
+  const Json tables = json_list(comparison.tables, [](const ops::TableMatch& match) {
+    return Json::object({{"name", match.table.name},
+                         {"module", module_name_of(match.table)},
+                         {"kind", match.table.is_sorted ? "sorted" : "hashed"},
+                         {"verdict", verdict_text(match.verdict)},
+                         {"problem", json_or_null(match.problem)},
+                         {"source", zch_geometry_json(match.source)},
+                         {"target", zch_geometry_json(match.target)},
+                         {"ids", json_or_null(match.ids)},
+                         {"dropped", match.dropped}});
+  });
+  const Json tensors = json_list(comparison.tensors, [](const ops::TensorMatch& pair) {
+    return Json::object({{"name", pair.name()},
+                         {"status", pair_status_text(pair.status)},
+                         {"source", form_json(form_of(pair.source))},
+                         {"target", form_json(form_of(pair.target))}});
+  });
+  return Json::object({{"verdict", verdict_text(comparison.verdict())},
+                       {"dropped", comparison.dropped()},
+                       {"tables", tables},
+                       {"tensors", tensors}});
 }
 
 void print_comparison(const ops::Comparison& comparison, Output& output) {
@@ -210,7 +189,7 @@ void print_comparison(const ops::Comparison& comparison, Output& output) {
   for (const ops::TensorMatch& pair : comparison.tensors) {
     if (pair.status != PairStatus::cast && pair.status < PairStatus::extra) continue;
     tensors.add({std::string(pair_status_text(pair.status)), pair.name(),
-                 whole_tensor_text(pair.source), whole_tensor_text(pair.target)});
+                 form_text(form_of(pair.source)), form_text(form_of(pair.target))});
     has_tensors = true;
   }
   if (has_tensors) tensors.print(output);
@@ -244,7 +223,7 @@ std::string comparison_summary(const ops::Comparison& comparison) {
 }
 
 void note_obstacles(const ops::Comparison& comparison, Output& output) {
-  for (const std::string& remark : comparison.remarks) output.note(remark);
+  output.notes(comparison.remarks);
   for (const ops::TableMatch& match : comparison.tables) {
     if (match.problem.empty() && match.dropped == 0) continue;
     const std::string what = match.problem.empty()

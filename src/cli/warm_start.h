@@ -9,11 +9,11 @@ namespace ckptfs::cli {
 // SOURCE and TARGET, then `own`, then the shared options.
 std::vector<Parameter> warm_start_parameters(const std::vector<Parameter>& own);
 
-// Throws EINVAL for a value that makes no sense. The result must not outlive `output`.
-ops::ComparisonOptions parse_comparison_options(const Arguments& arguments, Output& output);
+// Throws EINVAL for a value that makes no sense.
+ops::ComparisonOptions parse_comparison_options(const Arguments& arguments);
 
 std::string_view verdict_text(ops::Verdict verdict);
-std::vector<Json::Member> comparison_json(const ops::Comparison& comparison);
+Json comparison_json(const ops::Comparison& comparison);
 // The tables, and the tensors that are not simply copied.
 void print_comparison(const ops::Comparison& comparison, Output& output);
 // "7 tensors copied, 2 moved by row"

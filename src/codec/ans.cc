@@ -151,7 +151,7 @@ BitReader run_forwards(BitReader in, const Histogram& shares, unsigned state_bit
 
 }  // namespace
 
-void write_ans(ByteView symbols, const Histogram& counts, Draft& draft) {
+void write_ans(ByteView symbols, const Histogram& counts, Proposal& proposal) {
   const unsigned state_bits =
       std::clamp(std::max(width_of(symbols.size() / 8), width_of(distinct_symbols(counts)) + 2),
                  kFewestStateBits, kMostStateBits);
@@ -162,7 +162,7 @@ void write_ans(ByteView symbols, const Histogram& counts, Draft& draft) {
   BitWriter header(bytes.data());
   header.put(state_bits - kFewestStateBits, 3);
   write_levels(levels, header);
-  draft.out.blob(with_bit_instructions([&, symbols, state_bits] {
+  proposal.out.blob(with_bit_instructions([&, symbols, state_bits] {
     BitWriter out = header;
     for (const uint32_t coder : run_backwards(symbols, shares, state_bits, steps.data())) {
       out.put(coder, state_bits);
@@ -170,8 +170,8 @@ void write_ans(ByteView symbols, const Histogram& counts, Draft& draft) {
     for (const uint16_t step : steps.view()) out.put(step >> 4, step & 15);
     return out.bytes();
   }));
-  draft.nanos += nanos::kPerAnsState * (1 << state_bits) +
-                 nanos::kPerAnsSymbol * static_cast<double>(symbols.size());
+  proposal.nanos += nanos::kPerAnsState * (1 << state_bits) +
+                    nanos::kPerAnsSymbol * static_cast<double>(symbols.size());
 }
 
 void read_ans(WireReader& in, MutableBytes symbols) {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "codec/draft.h"
+#include "codec/proposal.h"
 
 namespace ckptfs::codec {
 namespace {

@@ -51,15 +51,15 @@ uint32_t to_cost(double nanos) {
   return 1 + static_cast<uint32_t>(nanos / 1000);
 }
 
-Encoded finish(Coding coding, Draft draft) {
-  return {coding, draft.out.take(), to_cost(draft.nanos)};
+Encoded finish(Coding coding, Proposal proposal) {
+  return {coding, proposal.out.take(), to_cost(proposal.nanos)};
 }
 
 double estimate_lz4(ByteView block) {
   constexpr size_t kPieces = 4;
   constexpr size_t kPiece = 8 * kKiB;
   const auto packed_size = [](ByteView bytes) {
-    const std::optional<Draft> packed = pack_lz4(bytes, bytes.size());
+    const std::optional<Proposal> packed = pack_lz4(bytes, bytes.size());
     return static_cast<double>(packed ? packed->size() : bytes.size());
   };
   if (block.size() <= kPieces * kPiece) return packed_size(block);
@@ -109,13 +109,13 @@ uint32_t dense_cost(DType dtype, size_t block_bytes) {
 Encoded encode_alone(const BlockShape& shape, ByteView block) {
   check_block(shape.dtype, block);
   if (shape.dtype == DType::bytes) {
-    std::optional<Draft> packed = pack_lz4(block, block.size() - 1 - block.size() / 64);
+    std::optional<Proposal> packed = pack_lz4(block, block.size() - 1 - block.size() / 64);
     if (packed) return finish(Coding::lz4, std::move(*packed));
   } else {
     const Element element = element_of(shape.dtype);
-    Draft dense = draft_dense(element, block);
+    Proposal dense = propose_dense(element, block);
     if (estimate_factored_saving(element, block, rows_of(shape)) > 0) {
-      Draft factored = draft_factored(element, block, rows_of(shape));
+      Proposal factored = propose_factored(element, block, rows_of(shape));
       if (factored.burden() < dense.burden() && factored.size() < block.size()) {
         return finish(Coding::factored, std::move(factored));
       }
@@ -130,10 +130,10 @@ std::optional<Encoded> encode_delta(const BlockShape& shape, ByteView block, Byt
   const Change change = change_of(shape.dtype, block, base);
   const double limit = kMostDeltaShare * static_cast<double>(estimate_alone(shape, block));
   std::optional<Candidate> best = shape.dtype == DType::bytes
-                                      ? draft_untyped_delta(block, base, limit)
-                                      : draft_delta(change, rows_of(shape), limit);
-  if (!best || static_cast<double>(best->draft.size()) >= limit) return std::nullopt;
-  return finish(best->coding, std::move(best->draft));
+                                      ? propose_untyped_delta(block, base, limit)
+                                      : propose_delta(change, rows_of(shape), limit);
+  if (!best || static_cast<double>(best->proposal.size()) >= limit) return std::nullopt;
+  return finish(best->coding, std::move(best->proposal));
 }
 
 size_t estimate_alone(const BlockShape& shape, ByteView block) {

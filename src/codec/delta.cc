@@ -23,10 +23,10 @@ double sampled_changed_share(const Change& change) {
 }  // namespace
 
 void keep_better(std::optional<Candidate>& best, Candidate other) {
-  if (!best || other.draft.burden() < best->draft.burden()) best = std::move(other);
+  if (!best || other.proposal.burden() < best->proposal.burden()) best = std::move(other);
 }
 
-std::optional<Candidate> draft_delta(const Change& change, const Rows& rows, double size_limit) {
+std::optional<Candidate> propose_delta(const Change& change, const Rows& rows, double size_limit) {
   std::optional<Candidate> best;
   double share = sampled_changed_share(change);
   std::optional<Scratch<uint32_t>> changed;
@@ -34,19 +34,19 @@ std::optional<Candidate> draft_delta(const Change& change, const Rows& rows, dou
     changed = changed_positions(change);
     share = static_cast<double>(changed->size()) / static_cast<double>(change.count());
   }
-  if (std::optional<Draft> by_row = draft_changed_rows(change, rows, share)) {
+  if (std::optional<Proposal> by_row = propose_changed_rows(change, rows, share)) {
     best = {Coding::sparse_delta, std::move(*by_row)};
   }
   const bool rows_fit = best.has_value();
   if (changed && (!rows_fit || estimate_sparse(change, changed->view()) <
-                                   static_cast<double>(best->draft.size()))) {
-    keep_better(best, {Coding::sparse_delta, draft_changed_values(change, changed->view())});
+                                   static_cast<double>(best->proposal.size()))) {
+    keep_better(best, {Coding::sparse_delta, propose_changed_values(change, changed->view())});
   }
   if (rows_fit || share < kLeastDenseShare) return best;
 
   const ResidualPlan plan = plan_residuals(change, rows);
-  if (plan.bytes < (best ? best->draft.burden() : size_limit)) {
-    Draft dense;
+  if (plan.bytes < (best ? best->proposal.burden() : size_limit)) {
+    Proposal dense;
     write_residuals(change, plan, dense);
     keep_better(best, {Coding::dense_delta, std::move(dense)});
   }

@@ -35,12 +35,12 @@ bool may_repeat(const Element& element, const SplitValues& split) {
 
 }  // namespace
 
-Draft draft_dense(const Element& element, ByteView values) {
+Proposal propose_dense(const Element& element, ByteView values) {
   const SplitValues split(element, values);
   const auto write = may_repeat(element, split) ? write_repetitive_stream : write_stream;
-  Draft draft{.nanos = nanos::kPerJoinedByte * static_cast<double>(values.size())};
-  for (size_t p = 0; p < element.width; ++p) write(split.plane(p), draft);
-  return draft;
+  Proposal proposal{.nanos = nanos::kPerJoinedByte * static_cast<double>(values.size())};
+  for (size_t p = 0; p < element.width; ++p) write(split.plane(p), proposal);
+  return proposal;
 }
 
 void read_dense(const Element& element, WireReader& in, MutableBytes values) {

@@ -152,19 +152,19 @@ double estimate_factored_saving(const Element& element, ByteView values, const R
   return saving > slowdown * kBytesPerNano ? saving : 0;
 }
 
-Draft draft_factored(const Element& element, ByteView values, const Rows& rows) {
-  Draft draft{.nanos = kNanosPerFactorSum * static_cast<double>(element.count(values))};
-  write_rows(rows, draft.out);
+Proposal propose_factored(const Element& element, ByteView values, const Rows& rows) {
+  Proposal proposal{.nanos = kNanosPerFactorSum * static_cast<double>(element.count(values))};
+  write_rows(rows, proposal.out);
   Buffer predicted(values.size());
   with_word(element.width, [&]<typename T>(T) {
     LineFactors<T> factors = fit_factors<T>(Levelling(element), values, rows);
     add_factors(factors, rows, predicted.span());
-    draft.append(draft_dense(element, bytes_of_factors(factors.rows)));
-    draft.append(draft_dense(element, bytes_of_factors(factors.columns)));
+    proposal.append(propose_dense(element, bytes_of_factors(factors.rows)));
+    proposal.append(propose_dense(element, bytes_of_factors(factors.columns)));
   });
   const Change change{element, values, predicted.view()};
-  write_residuals(change, plan_residuals(change, {}), draft);
-  return draft;
+  write_residuals(change, plan_residuals(change, {}), proposal);
+  return proposal;
 }
 
 void read_factored(const Element& element, WireReader& in, MutableBytes values) {

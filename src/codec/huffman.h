@@ -3,8 +3,8 @@
 // A Huffman coder whose decoder yields up to six symbols for each table look-up. It serves long
 // streams, where speed matters most.
 
-#include "codec/draft.h"
 #include "codec/histogram.h"
+#include "codec/proposal.h"
 
 namespace ckptfs::codec {
 

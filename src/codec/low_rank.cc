@@ -165,21 +165,21 @@ std::optional<Encoded> write_low_rank(const Update& update, const Matrix& left, 
                                       ByteView right_factor) {
   if (exponent < kLeastProductExponent || exponent > kMostProductExponent) return std::nullopt;
   const auto rank = static_cast<double>(left.rows());
-  Draft draft;
-  draft.nanos = (kNanosPerPredictedValue + kNanosPerMultiplyAdd * rank) *
-                    static_cast<double>(update.count()) +
-                kNanosPerFactorValue * rank *
-                    static_cast<double>(update.shape.row_elements + left.columns()) +
-                nanos::kPerLz4Byte * static_cast<double>(right_factor.size());
-  draft.out.number(update.shape.first_column);
-  draft.out.number(exponent - kLeastProductExponent);
-  write_components(left, draft.out);
+  Proposal proposal;
+  proposal.nanos = (kNanosPerPredictedValue + kNanosPerMultiplyAdd * rank) *
+                       static_cast<double>(update.count()) +
+                   kNanosPerFactorValue * rank *
+                       static_cast<double>(update.shape.row_elements + left.columns()) +
+                   nanos::kPerLz4Byte * static_cast<double>(right_factor.size());
+  proposal.out.number(update.shape.first_column);
+  proposal.out.number(exponent - kLeastProductExponent);
+  write_components(left, proposal.out);
 
   Buffer predicted(update.base.size());
   copy_bytes(update.base, predicted.data());
-  WireReader in(draft.out.bytes());
+  WireReader in(proposal.out.bytes());
   apply_low_rank(update.shape.dtype, in, predicted.span(), right_factor);
-  return finish_prediction(Coding::low_rank, std::move(draft), update, predicted.view());
+  return finish_prediction(Coding::low_rank, std::move(proposal), update, predicted.view());
 }
 
 void apply_low_rank(DType dtype, WireReader& in, MutableBytes block, ByteView right_factor) {

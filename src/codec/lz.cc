@@ -10,15 +10,15 @@
 
 namespace ckptfs::codec {
 
-std::optional<Draft> pack_lz4(ByteView bytes, size_t size_limit) {
+std::optional<Proposal> pack_lz4(ByteView bytes, size_t size_limit) {
   Scratch<char> packed(size_limit);
   const int size =
       LZ4_compress_default(text_of(bytes).data(), packed.data(), static_cast<int>(bytes.size()),
                            static_cast<int>(size_limit));
   if (size <= 0) return std::nullopt;
-  Draft draft{.nanos = nanos::kPerLz4Byte * static_cast<double>(bytes.size())};
-  draft.out.raw(bytes_of({packed.data(), static_cast<size_t>(size)}));
-  return draft;
+  Proposal proposal{.nanos = nanos::kPerLz4Byte * static_cast<double>(bytes.size())};
+  proposal.out.raw(bytes_of({packed.data(), static_cast<size_t>(size)}));
+  return proposal;
 }
 
 void unpack_lz4(ByteView packed, MutableBytes bytes) {
@@ -30,7 +30,7 @@ void unpack_lz4(ByteView packed, MutableBytes bytes) {
   }
 }
 
-void write_zstd(ByteView bytes, ByteView prefix, Draft& draft) {
+void write_zstd(ByteView bytes, ByteView prefix, Proposal& proposal) {
   const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
                                                                      ZSTD_freeCCtx);
   if (!context) throw std::bad_alloc();
@@ -41,9 +41,9 @@ void write_zstd(ByteView bytes, ByteView prefix, Draft& draft) {
   const size_t size =
       ZSTD_compress2(context.get(), frame.data(), frame.size(), bytes.data(), bytes.size());
   if (ZSTD_isError(size) != 0) fail(EIO, "cannot compress a block: {}", ZSTD_getErrorName(size));
-  draft.out.blob(frame.view().first(size));
-  draft.nanos += nanos::kPerZstdByte * static_cast<double>(bytes.size()) +
-                 nanos::kPerZstdPackedByte * static_cast<double>(size);
+  proposal.out.blob(frame.view().first(size));
+  proposal.nanos += nanos::kPerZstdByte * static_cast<double>(bytes.size()) +
+                    nanos::kPerZstdPackedByte * static_cast<double>(size);
 }
 
 void read_zstd(WireReader& in, ByteView prefix, MutableBytes bytes) {

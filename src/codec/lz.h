@@ -4,16 +4,16 @@
 
 #include <optional>
 
-#include "codec/draft.h"
+#include "codec/proposal.h"
 
 namespace ckptfs::codec {
 
 // One lz4 block, or nothing if it would exceed `size_limit`.
-std::optional<Draft> pack_lz4(ByteView bytes, size_t size_limit);
+std::optional<Proposal> pack_lz4(ByteView bytes, size_t size_limit);
 void unpack_lz4(ByteView packed, MutableBytes bytes);
 
 // One zstd frame as a blob. It may refer to `prefix`, which must not overlap the output.
-void write_zstd(ByteView bytes, ByteView prefix, Draft& draft);
+void write_zstd(ByteView bytes, ByteView prefix, Proposal& proposal);
 void read_zstd(WireReader& in, ByteView prefix, MutableBytes bytes);
 
 }  // namespace ckptfs::codec

@@ -9,7 +9,7 @@ codec_kernels_lib = static_library('codec_kernels', 'kernels.cc', 'matrix.cc', '
   dependencies: [base, eigen, highway])
 
 codec_lib = static_library('codec',
-  'ans.cc', 'binades.cc', 'cast.cc', 'codec.cc', 'delta.cc', 'dense.cc', 'draft.cc', 'element.cc',
+  'ans.cc', 'binades.cc', 'cast.cc', 'codec.cc', 'delta.cc', 'dense.cc', 'proposal.cc', 'element.cc',
   'factored.cc', 'histogram.cc', 'huffman.cc', 'low_rank.cc', 'low_rank_fit.cc', 'lz.cc', 'nudges.cc',
   'plain_kernels.cc', 'positions.cc', 'prediction.cc', 'residual_plan.cc', 'residuals.cc',
   'scaled.cc', 'sparse.cc', 'stream.cc', 'untyped.cc',

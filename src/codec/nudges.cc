@@ -60,11 +60,11 @@ T nudge(uint8_t* at, uint64_t unit, uint64_t up) {
 
 }  // namespace
 
-Draft NudgeWriter::draft() const {
-  Draft draft{.nanos = nanos::kPerNudge * static_cast<double>(ranks_.size())};
+Proposal NudgeWriter::proposal() const {
+  Proposal proposal{.nanos = nanos::kPerNudge * static_cast<double>(ranks_.size())};
   if (ranks_.empty()) {
-    draft.out.blob({});
-    return draft;
+    proposal.out.blob({});
+    return proposal;
   }
   const unsigned rice_bits = choose_rice_bits(ranks_);
   Bytes unary(divide_up(unary_bits(ranks_, rice_bits), 8));
@@ -77,10 +77,10 @@ Draft NudgeWriter::draft() const {
     unary[bit / 8] |= 1U << bit % 8;
     fields.put((gap & low_mask(rice_bits)) << 1 | ups_[i], rice_bits + 1);
   }
-  draft.out.blob(unary);
-  draft.out.number(rice_bits);
-  draft.out.blob(fields.bytes());
-  return draft;
+  proposal.out.blob(unary);
+  proposal.out.number(rice_bits);
+  proposal.out.blob(fields.bytes());
+  return proposal;
 }
 
 double NudgeWriter::burden_as_pick() const {

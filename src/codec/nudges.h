@@ -16,7 +16,7 @@ class NudgeWriter {
   }
   Positions ranks() const { return ranks_; }
 
-  Draft draft() const;
+  Proposal proposal() const;
   // What a subset and residuals would cost in their place. Those gain where changes cluster or
   // lean one way.
   double burden_as_pick() const;

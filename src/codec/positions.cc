@@ -125,8 +125,8 @@ Scratch<uint32_t> small_positions(const Element& element, ByteView values, unsig
   return set_bits(bitmap.view());
 }
 
-void write_subset(Positions subset, size_t universe, Draft& draft) {
-  draft.out.number(subset.size());
+void write_subset(Positions subset, size_t universe, Proposal& proposal) {
+  proposal.out.number(subset.size());
   if (subset.empty() || subset.size() == universe) return;
   Buffer symbols(subset.size());
   Scratch<uint8_t> room(subset.size() * 2);
@@ -139,9 +139,9 @@ void write_subset(Positions subset, size_t universe, Draft& draft) {
     });
     return out.bytes();
   });
-  write_stream(symbols.view(), draft);
-  draft.out.blob(extras);
-  draft.nanos += nanos::kPerGap * static_cast<double>(subset.size());
+  write_stream(symbols.view(), proposal);
+  proposal.out.blob(extras);
+  proposal.nanos += nanos::kPerGap * static_cast<double>(subset.size());
 }
 
 Scratch<uint32_t> read_subset(WireReader& in, size_t universe) {

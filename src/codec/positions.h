@@ -2,8 +2,8 @@
 
 // Rising lists of indices: finding them, coding them as gaps, and moving the values they name.
 
-#include "codec/draft.h"
 #include "codec/element.h"
+#include "codec/proposal.h"
 
 namespace ckptfs::codec {
 
@@ -14,7 +14,7 @@ Scratch<uint32_t> changed_positions(const Change& change);
 Scratch<uint32_t> small_positions(const Element& element, ByteView values, unsigned exponent);
 
 // A subset of the indices below `universe`.
-void write_subset(Positions subset, size_t universe, Draft& draft);
+void write_subset(Positions subset, size_t universe, Proposal& proposal);
 Scratch<uint32_t> read_subset(WireReader& in, size_t universe);
 // In bytes.
 double estimate_subset(Positions subset);

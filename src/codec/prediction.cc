@@ -84,17 +84,17 @@ Spacing::Spacing(DType dtype)
     : relative_(std::ldexp(1.0, -static_cast<int>(element_of(dtype).mantissa_bits))),
       least_(relative_ * (dtype == DType::f16 ? 0x1p-14 : 0x1p-126)) {}
 
-std::optional<Encoded> finish_prediction(Coding coding, Draft draft, const Update& update,
+std::optional<Encoded> finish_prediction(Coding coding, Proposal proposal, const Update& update,
                                          ByteView predicted) {
-  auto cost = 1 + static_cast<uint32_t>(draft.nanos / 1000);
+  auto cost = 1 + static_cast<uint32_t>(proposal.nanos / 1000);
   if (!same_bytes(predicted, update.values)) {
     const std::optional<Encoded> rest = encode_delta(update.shape, update.values, predicted);
     if (!rest) return std::nullopt;
-    draft.out.number(static_cast<uint8_t>(rest->coding));
-    draft.out.raw(rest->payload);
+    proposal.out.number(static_cast<uint8_t>(rest->coding));
+    proposal.out.raw(rest->payload);
     cost += rest->cost;
   }
-  return Encoded{coding, draft.out.take(), cost};
+  return Encoded{coding, proposal.out.take(), cost};
 }
 
 void correct_prediction(DType dtype, WireReader& in, MutableBytes block) {

@@ -5,8 +5,8 @@
 #include <array>
 
 #include "codec/codec.h"
-#include "codec/draft.h"
 #include "codec/element.h"
+#include "codec/proposal.h"
 
 namespace ckptfs::codec {
 
@@ -78,8 +78,8 @@ inline float masked(float value, uint32_t mask) {
 [[gnu::noinline]] void take_where(const MaskGroup& masks, const FloatGroup& from,
                                   FloatGroup& __restrict to);
 
-// Ends `draft` with the delta from `predicted` to the values. Nothing if no delta pays.
-std::optional<Encoded> finish_prediction(Coding coding, Draft draft, const Update& update,
+// Ends `proposal` with the delta from `predicted` to the values. Nothing if no delta pays.
+std::optional<Encoded> finish_prediction(Coding coding, Proposal proposal, const Update& update,
                                          ByteView predicted);
 // Reads that end. `block` holds the prediction on entry.
 void correct_prediction(DType dtype, WireReader& in, MutableBytes block);

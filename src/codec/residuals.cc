@@ -14,18 +14,18 @@ constexpr uint64_t kHasRowScales = 2;
 constexpr uint64_t kHasZeroBits = 4;
 constexpr uint64_t kHasEscapes = 8;
 
-void write_plan(const ResidualPlan& plan, bool has_escapes, Draft& draft) {
+void write_plan(const ResidualPlan& plan, bool has_escapes, Proposal& proposal) {
   const ResidualRule& rule = plan.rule;
-  draft.out.number((rule.follows_exponent ? kFollowsExponent : 0) |
-                   (plan.rows.length != 0 ? kHasRowScales : 0) |
-                   (rule.zero_bits != 0 ? kHasZeroBits : 0) | (has_escapes ? kHasEscapes : 0));
-  draft.out.number(rule.scale);
-  draft.out.number(rule.max_shift);
-  if (rule.zero_bits != 0) draft.out.number(rule.zero_bits);
+  proposal.out.number((rule.follows_exponent ? kFollowsExponent : 0) |
+                      (plan.rows.length != 0 ? kHasRowScales : 0) |
+                      (rule.zero_bits != 0 ? kHasZeroBits : 0) | (has_escapes ? kHasEscapes : 0));
+  proposal.out.number(rule.scale);
+  proposal.out.number(rule.max_shift);
+  if (rule.zero_bits != 0) proposal.out.number(rule.zero_bits);
   if (plan.rows.length == 0) return;
-  write_rows(plan.rows, draft.out);
-  write_stream(plan.row_scales, draft);
-  draft.nanos += nanos::kPerRow * static_cast<double>(plan.row_scales.size());
+  write_rows(plan.rows, proposal.out);
+  write_stream(plan.row_scales, proposal);
+  proposal.nanos += nanos::kPerRow * static_cast<double>(plan.row_scales.size());
 }
 
 ResidualPlan read_plan(const Element& element, uint64_t flags, WireReader& in, size_t count) {
@@ -134,7 +134,7 @@ Rows read_rows(WireReader& in) {
   return {last_column + 1, read_at_most(in, last_column, "first column")};
 }
 
-void write_residuals(const Change& change, const ResidualPlan& plan, Draft& draft) {
+void write_residuals(const Change& change, const ResidualPlan& plan, Proposal& proposal) {
   const Element& element = change.element;
   Buffer symbols(change.count());
   // A shift leaves an eighth of the value or more out, which is room for the writer's last word.
@@ -146,17 +146,17 @@ void write_residuals(const Change& change, const ResidualPlan& plan, Draft& draf
     escaped.insert(escaped.end(), values.begin(), values.end());
   });
 
-  write_plan(plan, !escaped.empty(), draft);
-  write_stream(symbols.view(), draft);
-  draft.out.blob(low_bits);
+  write_plan(plan, !escaped.empty(), proposal);
+  write_stream(symbols.view(), proposal);
+  proposal.out.blob(low_bits);
   const bool vectorized = element.width == 2 || element.width == 4;
-  draft.nanos +=
+  proposal.nanos +=
       (vectorized ? nanos::kPerVectorResidualByte * element.width : nanos::kPerPlainResidual) *
       static_cast<double>(change.count());
   if (escaped.empty()) return;
-  draft.out.number(element.count(escaped) - 1);
-  draft.append(draft_dense(element, escaped));
-  draft.nanos += nanos::kPerEscape * static_cast<double>(element.count(escaped));
+  proposal.out.number(element.count(escaped) - 1);
+  proposal.append(propose_dense(element, escaped));
+  proposal.nanos += nanos::kPerEscape * static_cast<double>(element.count(escaped));
 }
 
 void apply_residuals(const Element& element, WireReader& in, MutableBytes values) {

@@ -166,12 +166,12 @@ std::optional<Encoded> encode_scaled(const Update& update) {
   copy_bytes(update.base, predicted.data());
   scale_block(update.shape.dtype, *axis, update.rows(), scales, predicted.span());
 
-  Draft draft{.nanos = kScaleNanosPerValue * static_cast<double>(update.count())};
-  draft.out.number(static_cast<uint8_t>(*axis));
-  draft.out.number(update.shape.row_elements - 1);
-  draft.out.number(update.shape.first_column);
-  draft.append(draft_dense(element_of(DType::f32), bytes_of_scales(scales)));
-  return finish_prediction(Coding::scaled, std::move(draft), update, predicted.view());
+  Proposal proposal{.nanos = kScaleNanosPerValue * static_cast<double>(update.count())};
+  proposal.out.number(static_cast<uint8_t>(*axis));
+  proposal.out.number(update.shape.row_elements - 1);
+  proposal.out.number(update.shape.first_column);
+  proposal.append(propose_dense(element_of(DType::f32), bytes_of_scales(scales)));
+  return finish_prediction(Coding::scaled, std::move(proposal), update, predicted.view());
 }
 
 void apply_scaled(DType dtype, WireReader& in, MutableBytes block) {

@@ -14,13 +14,13 @@ namespace {
 enum SparseForm : uint8_t { kByValue = 0, kByRow = 1, kByBinade = 2 };
 enum GroupForm : uint8_t { kPick = 0, kNudges = 1 };
 
-void write_picked(const Change& change, Positions positions, Draft& draft) {
+void write_picked(const Change& change, Positions positions, Proposal& proposal) {
   if (positions.empty()) return;
   const Buffer values = gather(change.element, change.values, positions);
   const Buffer base = gather(change.element, change.base, positions);
   const Change picked{change.element, values.view(), base.view()};
-  write_residuals(picked, plan_residuals(picked, {}), draft);
-  draft.nanos += nanos::kPerScatteredValue * static_cast<double>(positions.size());
+  write_residuals(picked, plan_residuals(picked, {}), proposal);
+  proposal.nanos += nanos::kPerScatteredValue * static_cast<double>(positions.size());
 }
 
 void apply_picked(const Element& element, Positions positions, WireReader& in,
@@ -45,16 +45,16 @@ class BinadeWriter {
     return static_cast<size_t>(nudges) > changed_.size() / 2;
   }
 
-  Draft write(const Binades& binades) {
-    draft_.out.number(kByBinade);
-    draft_.out.number(std::countr_zero(unit_));
-    draft_.out.number(binades.groups);
+  Proposal write(const Binades& binades) {
+    proposal_.out.number(kByBinade);
+    proposal_.out.number(std::countr_zero(unit_));
+    proposal_.out.number(binades.groups);
     if (binades.groups != 0) write_groups(binades);
     write_ungrouped(binades);
     std::ranges::sort(left_);
-    write_subset(left_, change_.count(), draft_);
-    write_picked(change_, left_, draft_);
-    return std::move(draft_);
+    write_subset(left_, change_.count(), proposal_);
+    write_picked(change_, left_, proposal_);
+    return std::move(proposal_);
   }
 
  private:
@@ -68,9 +68,9 @@ class BinadeWriter {
   void write_groups(const Binades& binades) {
     const Scratch<uint32_t> small = small_positions(change_.element, change_.base, binades.top);
     const BinadeMembers members(change_.element, change_.base, binades, small.view());
-    draft_.nanos += nanos::kPerScannedByte * static_cast<double>(change_.base.size()) +
-                    nanos::kPerSmallValue * static_cast<double>(small.size());
-    draft_.out.number(binades.top);
+    proposal_.nanos += nanos::kPerScannedByte * static_cast<double>(change_.base.size()) +
+                       nanos::kPerSmallValue * static_cast<double>(small.size());
+    proposal_.out.number(binades.top);
     for (size_t group = 0; group < binades.groups; ++group) write_group(members.of(group));
   }
 
@@ -85,10 +85,10 @@ class BinadeWriter {
     // Where most members change, a step of zero says more cheaply which do not.
     const bool takes_all = count > members.size() * 3 / 5;
     if (!takes_all && try_nudges(members, ranks)) return;
-    draft_.out.number(kPick);
-    write_subset(takes_all ? members : ranks, members.size(), draft_);
+    proposal_.out.number(kPick);
+    write_subset(takes_all ? members : ranks, members.size(), proposal_);
     for (uint32_t& rank : room.span().first(count)) rank = members[rank];
-    write_picked(change_, takes_all ? members : room.view().first(count), draft_);
+    write_picked(change_, takes_all ? members : room.view().first(count), proposal_);
   }
 
   bool try_nudges(Positions members, Positions ranks) {
@@ -104,11 +104,11 @@ class BinadeWriter {
     // Among all values, a position takes more bits than it would among the members.
     const double bits_lost = portable_log2(static_cast<double>(change_.count()) /
                                            static_cast<double>(members.size() + 1));
-    const Draft nudged = nudges.draft();
+    const Proposal nudged = nudges.proposal();
     const double loss = bits_lost / 8 * static_cast<double>(others.size());
     if (nudged.burden() + loss > nudges.burden_as_pick()) return false;
-    draft_.out.number(kNudges);
-    draft_.append(nudged);
+    proposal_.out.number(kNudges);
+    proposal_.append(nudged);
     left_.insert(left_.end(), others.begin(), others.end());
     return true;
   }
@@ -126,19 +126,19 @@ class BinadeWriter {
         ++others;
       }
     }
-    Draft nudged = nudges.draft();
+    Proposal nudged = nudges.proposal();
     if (others > nudges.ranks().size() || nudged.burden() > nudges.burden_as_pick()) {
       left_.insert(left_.end(), nudges.ranks().begin(), nudges.ranks().end());
-      nudged = NudgeWriter().draft();
+      nudged = NudgeWriter().proposal();
     }
-    draft_.append(nudged);
+    proposal_.append(nudged);
   }
 
   Change change_;
   Positions changed_;
   uint64_t unit_;
   std::vector<uint32_t> left_;
-  Draft draft_;
+  Proposal proposal_;
 };
 
 // Members of groups are already among `small`, however they change.
@@ -228,21 +228,21 @@ void apply_any_form(const Element& element, WireReader& in, MutableBytes values,
 
 }  // namespace
 
-Draft draft_changed_values(const Change& change, Positions changed) {
+Proposal propose_changed_values(const Change& change, Positions changed) {
   if (change.element.is_float()) {
     // Steps of many units change large values as readily as small ones.
     BinadeWriter writer(change, changed);
     if (writer.has_mostly_nudges()) return writer.write(choose_binades(change, changed));
   }
-  Draft draft;
-  draft.out.number(kByValue);
-  write_subset(changed, change.count(), draft);
-  write_picked(change, changed, draft);
-  return draft;
+  Proposal proposal;
+  proposal.out.number(kByValue);
+  write_subset(changed, change.count(), proposal);
+  write_picked(change, changed, proposal);
+  return proposal;
 }
 
-std::optional<Draft> draft_changed_rows(const Change& change, const Rows& rows,
-                                        double changed_share) {
+std::optional<Proposal> propose_changed_rows(const Change& change, const Rows& rows,
+                                             double changed_share) {
   if (rows.length == 0) return std::nullopt;
   const size_t row_count = rows.count(change.count());
   PickedRows picked{rows, {}, change.element.width};
@@ -261,13 +261,13 @@ std::optional<Draft> draft_changed_rows(const Change& change, const Rows& rows,
   const Buffer base = picked.gather(change.base);
   const Change gathered{change.element, values.view(), base.view()};
   const Rows gathered_rows{rows.length, changed.front() == 0 ? rows.first_column : 0};
-  Draft draft{.nanos = nanos::kPerRow * static_cast<double>(changed.size()) +
-                       nanos::kPerCopiedByte * 2 * static_cast<double>(values.size())};
-  draft.out.number(kByRow);
-  write_rows(rows, draft.out);
-  write_subset(changed, row_count, draft);
-  write_residuals(gathered, plan_residuals(gathered, gathered_rows), draft);
-  return draft;
+  Proposal proposal{.nanos = nanos::kPerRow * static_cast<double>(changed.size()) +
+                             nanos::kPerCopiedByte * 2 * static_cast<double>(values.size())};
+  proposal.out.number(kByRow);
+  write_rows(rows, proposal.out);
+  write_subset(changed, row_count, proposal);
+  write_residuals(gathered, plan_residuals(gathered, gathered_rows), proposal);
+  return proposal;
 }
 
 double estimate_sparse(const Change& change, Positions changed) {

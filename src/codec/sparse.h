@@ -8,10 +8,10 @@
 
 namespace ckptfs::codec {
 
-Draft draft_changed_values(const Change& change, Positions changed);
+Proposal propose_changed_values(const Change& change, Positions changed);
 // Nothing unless some rows are untouched, and the `changed_share` of values fills the others well.
-std::optional<Draft> draft_changed_rows(const Change& change, const Rows& rows,
-                                        double changed_share);
+std::optional<Proposal> propose_changed_rows(const Change& change, const Rows& rows,
+                                             double changed_share);
 // In bytes, for either form.
 double estimate_sparse(const Change& change, Positions changed);
 

@@ -27,44 +27,44 @@ bool looks_like_noise(ByteView symbols) {
   return estimate_symbol_bits(sample, symbols.size()) > kMostCodedBits + 0.05;
 }
 
-bool try_huffman(ByteView symbols, const Histogram& counts, double ideal_bits, Draft& draft) {
+bool try_huffman(ByteView symbols, const Histogram& counts, double ideal_bits, Proposal& proposal) {
   if (symbols.size() < kShortestHuffmanStream) return false;
   const Levels lengths = huffman_lengths(counts);
   const double bits = huffman_bits(counts, lengths);
   const auto count = static_cast<double>(symbols.size());
   if (bits > ideal_bits + kMostWastedBits * count) return false;
-  draft.out.number(kHuffman);
-  write_huffman(symbols, lengths, draft.out);
-  draft.nanos +=
+  proposal.out.number(kHuffman);
+  write_huffman(symbols, lengths, proposal.out);
+  proposal.nanos +=
       nanos::kPerHuffmanTable + nanos::kPerHuffmanSymbol * count + nanos::kPerHuffmanBit * bits;
   return true;
 }
 
-bool try_entropy_coding(ByteView symbols, Draft& draft) {
+bool try_entropy_coding(ByteView symbols, Proposal& proposal) {
   const Histogram counts = histogram_of(symbols);
   if (counts[symbols[0]] == symbols.size()) {
-    draft.out.number(kConstant);
-    draft.out.raw(symbols.first(1));
-    draft.nanos += nanos::kPerCopiedByte / 2 * static_cast<double>(symbols.size());
+    proposal.out.number(kConstant);
+    proposal.out.raw(symbols.first(1));
+    proposal.nanos += nanos::kPerCopiedByte / 2 * static_cast<double>(symbols.size());
     return true;
   }
   const double ideal_bits = entropy_bits(counts);
   if (ideal_bits > kMostCodedBits * static_cast<double>(symbols.size())) return false;
-  if (try_huffman(symbols, counts, ideal_bits, draft)) return true;
-  Draft coded;
+  if (try_huffman(symbols, counts, ideal_bits, proposal)) return true;
+  Proposal coded;
   coded.out.number(kAns);
   write_ans(symbols, counts, coded);
   if (coded.size() > symbols.size()) return false;
-  draft.append(coded);
+  proposal.append(coded);
   return true;
 }
 
 }  // namespace
 
-void write_stream(ByteView symbols, Draft& draft) {
-  if (!looks_like_noise(symbols) && try_entropy_coding(symbols, draft)) return;
-  draft.out.number(kPlain);
-  draft.out.raw(symbols);
+void write_stream(ByteView symbols, Proposal& proposal) {
+  if (!looks_like_noise(symbols) && try_entropy_coding(symbols, proposal)) return;
+  proposal.out.number(kPlain);
+  proposal.out.raw(symbols);
 }
 
 double whole_bit_penalty(const Histogram& sample, size_t total) {
@@ -73,17 +73,17 @@ double whole_bit_penalty(const Histogram& sample, size_t total) {
   return std::min(wasted / static_cast<double>(kSampleSize), kMostWastedBits);
 }
 
-void write_repetitive_stream(ByteView symbols, Draft& draft) {
+void write_repetitive_stream(ByteView symbols, Proposal& proposal) {
   constexpr size_t kSmallestFrame = 16;
-  Draft best;
+  Proposal best;
   write_stream(symbols, best);
   if (best.size() > kSmallestFrame) {
-    Draft matched;
+    Proposal matched;
     matched.out.number(kZstd);
     write_zstd(symbols, {}, matched);
     best.keep_better(std::move(matched));
   }
-  draft.append(best);
+  proposal.append(best);
 }
 
 DecodedStream::DecodedStream(WireReader& in, size_t count) {

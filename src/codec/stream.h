@@ -3,15 +3,15 @@
 // A stream is one or more byte symbols, coded in whichever way suits them. Its reader must know
 // their number.
 
-#include "codec/draft.h"
 #include "codec/histogram.h"
+#include "codec/proposal.h"
 
 namespace ckptfs::codec {
 
 // Codes each symbol by its frequency.
-void write_stream(ByteView symbols, Draft& draft);
+void write_stream(ByteView symbols, Proposal& proposal);
 // Also looks for repeats, which is slow.
-void write_repetitive_stream(ByteView symbols, Draft& draft);
+void write_repetitive_stream(ByteView symbols, Proposal& proposal);
 
 // The bits per symbol that a stream would lose to Huffman codes, or the equal of that in time.
 // `sample` counts those of its `total` symbols that for_each_sampled() visits.

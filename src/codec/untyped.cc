@@ -62,39 +62,39 @@ double moved_share(ByteView block, ByteView base) {
   return static_cast<double>(moved) / kProbes;
 }
 
-std::optional<Draft> draft_patch(ByteView block, ByteView base) {
+std::optional<Proposal> propose_patch(ByteView block, ByteView base) {
   constexpr size_t kAlwaysTried = 16 * kKiB;
   if (block.size() > kAlwaysTried && moved_share(block, base) == 0) return std::nullopt;
-  Draft draft{.nanos = nanos::kPerCopiedByte * static_cast<double>(base.size())};
-  write_zstd(block, base, draft);
-  return draft;
+  Proposal proposal{.nanos = nanos::kPerCopiedByte * static_cast<double>(base.size())};
+  write_zstd(block, base, proposal);
+  return proposal;
 }
 
-std::optional<Draft> draft_retyped(const Guess& guess, ByteView block, ByteView base,
-                                   double size_limit) {
+std::optional<Proposal> propose_retyped(const Guess& guess, ByteView block, ByteView base,
+                                        double size_limit) {
   const Change change = guess.change(block, base);
-  const std::optional<Candidate> inner = draft_delta(change, {}, size_limit);
+  const std::optional<Candidate> inner = propose_delta(change, {}, size_limit);
   if (!inner) return std::nullopt;
-  Draft draft;
-  draft.out.number(static_cast<uint8_t>(guess.dtype));
-  draft.out.blob(block.first(guess.lead));
-  draft.out.raw(block.subspan(guess.lead + change.values.size()));
-  draft.out.number(static_cast<uint8_t>(inner->coding));
-  draft.append(inner->draft);
-  return draft;
+  Proposal proposal;
+  proposal.out.number(static_cast<uint8_t>(guess.dtype));
+  proposal.out.blob(block.first(guess.lead));
+  proposal.out.raw(block.subspan(guess.lead + change.values.size()));
+  proposal.out.number(static_cast<uint8_t>(inner->coding));
+  proposal.append(inner->proposal);
+  return proposal;
 }
 
 }  // namespace
 
-std::optional<Candidate> draft_untyped_delta(ByteView block, ByteView base, double size_limit) {
+std::optional<Candidate> propose_untyped_delta(ByteView block, ByteView base, double size_limit) {
   std::optional<Candidate> best;
-  if (std::optional<Draft> patch = draft_patch(block, base)) {
+  if (std::optional<Proposal> patch = propose_patch(block, base)) {
     size_limit = std::min(size_limit, patch->burden());
     best = {Coding::patch, std::move(*patch)};
   }
   const std::optional<PricedGuess> priced = guess_type(block, base);
   if (!priced || priced->bytes > size_limit * 1.25) return best;
-  if (std::optional<Draft> retyped = draft_retyped(priced->guess, block, base, size_limit)) {
+  if (std::optional<Proposal> retyped = propose_retyped(priced->guess, block, base, size_limit)) {
     keep_better(best, {Coding::retyped_delta, std::move(*retyped)});
   }
   return best;

@@ -7,7 +7,7 @@
 namespace ckptfs::codec {
 
 // Nothing if no delta looks as if it would come in under `size_limit` bytes.
-std::optional<Candidate> draft_untyped_delta(ByteView block, ByteView base, double size_limit);
+std::optional<Candidate> propose_untyped_delta(ByteView block, ByteView base, double size_limit);
 
 // `block` holds the base on entry.
 void apply_patch(WireReader& in, MutableBytes block);

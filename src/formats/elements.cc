@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "formats/findings.h"
+#include "formats/floats.h"
 #include "formats/saturating.h"
 
 namespace ckptfs::formats {
@@ -127,6 +128,13 @@ void read_elements(const ByteSource& file, const Tensor& tensor, uint64_t first,
     first += size / width;
     out = out.subspan(size);
   }
+}
+
+void read_doubles(const ByteSource& file, const Tensor& tensor, uint64_t first,
+                  std::span<double> out) {
+  Buffer stored(out.size() * size_of(tensor.dtype));
+  read_elements(file, tensor, first, stored.span());
+  to_doubles(tensor.dtype, stored.view(), out);
 }
 
 }  // namespace ckptfs::formats

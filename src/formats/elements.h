@@ -10,4 +10,8 @@ namespace ckptfs::formats {
 // unless `out` is a whole number of elements that the tensor has. Thread-safe.
 void read_elements(const ByteSource& file, const Tensor& tensor, uint64_t first, MutableBytes out);
 
+// The same values as doubles.
+void read_doubles(const ByteSource& file, const Tensor& tensor, uint64_t first,
+                  std::span<double> out);
+
 }  // namespace ckptfs::formats

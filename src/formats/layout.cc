@@ -4,7 +4,7 @@
 
 namespace ckptfs::formats {
 
-uint64_t Tensor::elements() const {
+uint64_t elements_in(std::span<const uint64_t> shape) {
   uint64_t count = 1;
   for (const uint64_t extent : shape) count = saturating_multiply(count, extent);
   return count;

@@ -9,6 +9,9 @@
 
 namespace ckptfs::formats {
 
+// The product of the extents, or UINT64_MAX if that is less.
+uint64_t elements_in(std::span<const uint64_t> shape);
+
 // One step down a nested state dict.
 struct Key {
   enum class Kind : uint8_t { text = 0, integer = 1, position = 2 };  // position: in a list
@@ -31,13 +34,15 @@ struct Tensor {
   uint64_t offset = 0;            // of the first element, in the file
 
   // Both give UINT64_MAX on overflow, which no tensor from inspect() does.
-  uint64_t elements() const;
+  uint64_t elements() const { return elements_in(shape); }
+  // Of its values laid end to end.
+  uint64_t value_bytes() const { return elements() * size_of(dtype); }
   uint64_t span() const;  // the bytes from its first element to the end of its last
 
   bool operator==(const Tensor&) const = default;
 };
 
-// A run of values of one type: a tensor's bytes, or a storage that several tensors view.
+// Adjacent values of one type: a tensor's bytes, or a storage that several tensors view.
 struct Region {
   std::string name;  // unique in its file, and the same from one save to the next
   DType dtype = DType::bytes;

@@ -1,10 +1,12 @@
 #include "formats/npy.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
 
+#include "base/error.h"
 #include "base/text.h"
-#include "formats/element_type.h"
 #include "formats/pickle/load.h"
 #include "formats/pickle/tensors.h"
 
@@ -102,6 +104,12 @@ class NpyPart {
   uint64_t end_;
 };
 
+char npy_kind(DType type) {
+  if (is_float(type)) return 'f';
+  if (type >= DType::i64 && type <= DType::i8) return 'i';
+  return type == DType::boolean ? 'b' : 'u';
+}
+
 }  // namespace
 
 NpyArray parse_npy_header(std::string_view header) {
@@ -147,6 +155,29 @@ void read_npy_part(const ByteSource& file, uint64_t begin, uint64_t end, const s
   }
   findings.add(region_viewed_by(tensor, *type, tensor.offset, tensor.span()));
   findings.add(std::move(tensor));
+}
+
+DType npy_type_for(DType type) {
+  const bool lacking = type == DType::bf16 || type == DType::f8_e4m3 || type == DType::f8_e5m2;
+  return lacking ? DType::f32 : type;
+}
+
+Bytes npy_header(DType type, std::span<const uint64_t> shape) {
+  constexpr std::string_view kMagicAndVersion{"\x93NUMPY\x01\x00", 8};
+  constexpr size_t kPrefixSize = kMagicAndVersion.size() + sizeof(uint16_t);
+  constexpr size_t kAlignment = 64;
+  if (npy_type_for(type) != type) fail(EINVAL, "NumPy has no type for {}", name_of(type));
+
+  const std::string text =
+      fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  size_of(type) == 1 ? '|' : '<', npy_kind(type), size_of(type),
+                  fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+  Bytes header(divide_up(kPrefixSize + text.size() + 1, kAlignment) * kAlignment, ' ');
+  std::memcpy(header.data(), kMagicAndVersion.data(), kMagicAndVersion.size());
+  store<uint16_t>(&header[kMagicAndVersion.size()], header.size() - kPrefixSize);
+  std::memcpy(&header[kPrefixSize], text.data(), text.size());
+  header.back() = '\n';
+  return header;
 }
 
 }  // namespace ckptfs::formats

@@ -43,7 +43,7 @@ NpzStream::NpzStream(const ByteSource& file, const ZipArchive& archive, const Zi
 }
 
 uint64_t NpzStream::elements() const {
-  return Tensor{.shape = array_.shape}.elements();
+  return elements_in(array_.shape);
 }
 
 void NpzStream::read(MutableBytes out) {

@@ -19,4 +19,7 @@ struct Reader {
 // What inspect() does once it has chosen a reader.
 Layout inspect_with(const Reader& reader, const ByteSource& file);
 
+// The first kHeadSize bytes, or all of a shorter file.
+Bytes head_of(const ByteSource& file);
+
 }  // namespace ckptfs::formats

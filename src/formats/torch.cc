@@ -132,8 +132,7 @@ void read_legacy_torch(const ByteSource& file, Findings& findings) {
 }
 
 pickle::Document load_torch_object(const ByteSource& file) {
-  Bytes head(std::min<uint64_t>(file.size(), kHeadSize));
-  file.read(0, head);
+  const Bytes head = head_of(file);
   Budget budget;
   if (is_legacy_torch(head)) return load_legacy_object(file, budget);
   if (!is_zip(head)) fail(EINVAL, "it was not written by torch.save");

@@ -85,7 +85,7 @@ void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t offset, of
     if ((mode & ~FALLOC_FL_KEEP_SIZE) != 0) fail(EOPNOTSUPP, "only plain allocation is supported");
     const uint64_t size = state.tree.attributes(ino).size;
     const uint64_t end = offset + length;
-    if (end > size + state.tree.space().available) fail(ENOSPC, "the disk is too full");
+    if (end > size + state.tree.store().space().available) fail(ENOSPC, "the disk is too full");
     if (end > size && mode == 0) opened(file).handle->truncate(end);
     fuse_reply_err(request, 0);
   });

@@ -10,7 +10,7 @@ constexpr std::chrono::seconds kReleasePatience{2};
 KernelFiles::Entry& KernelFiles::add(Entry entry) {
   auto owned = std::make_unique<Entry>(std::move(entry));
   Entry& added = *owned;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   entries_.emplace(&added, std::move(owned));
   if (added.writes) ++writers_[added.ino];
   return added;
@@ -18,14 +18,20 @@ KernelFiles::Entry& KernelFiles::add(Entry entry) {
 
 void KernelFiles::remove(Entry& entry) {
   entry.handle.reset();  // may be slow, so outside the lock
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (entry.writes) --writers_[entry.ino];
   if (release_due_.erase(&entry) != 0) released_.notify_all();
   entries_.erase(&entry);
+  last_release_ = Clock::now();
+}
+
+std::chrono::steady_clock::time_point KernelFiles::last_in_use() {
+  const Lock lock(mutex_);
+  return entries_.empty() ? last_release_ : Clock::now();
 }
 
 bool KernelFiles::may_keep_pages(Ino ino) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = writers_.find(ino);
   if (found == writers_.end()) return true;
   if (found->second == 0) writers_.erase(found);
@@ -33,7 +39,7 @@ bool KernelFiles::may_keep_pages(Ino ino) {
 }
 
 void KernelFiles::distrust_pages(Ino ino) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   writers_.try_emplace(ino, 0);
 }
 
@@ -42,15 +48,16 @@ void KernelFiles::forget(Ino ino) {
 }
 
 void KernelFiles::expect_release(const Entry& entry) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   release_due_[&entry] = Clock::now() + kReleasePatience;
 }
 
 void KernelFiles::wait_for_releases() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const auto awaited = release_due_;
   for (const auto& due : awaited) {
-    released_.wait_until(lock, due.second, [&] { return !release_due_.contains(due.first); });
+    while (release_due_.contains(due.first) && released_.wait_until(lock, due.second)) {
+    }
   }
 }
 

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
 #include <unordered_map>
 
 #include "vfs/tree.h"
@@ -23,6 +21,8 @@ class KernelFiles {
   // The reference is good until remove().
   Entry& add(Entry entry);
   void remove(Entry& entry);
+  // When a file or folder was last open, which is now while one is.
+  std::chrono::steady_clock::time_point last_in_use();
 
   // Whether a new open may keep the file's cached pages. Writers bypass that cache, and a reader
   // that races with one can leave old bytes in it. After "no", the kernel drops the pages.
@@ -40,12 +40,13 @@ class KernelFiles {
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::mutex mutex_;
-  std::condition_variable released_;
-  std::unordered_map<const Entry*, std::unique_ptr<Entry>> entries_;
-  std::unordered_map<const Entry*, Clock::time_point> release_due_;
+  Mutex mutex_;
+  Condition released_;
+  Clock::time_point last_release_ GUARDED_BY(mutex_);
+  std::unordered_map<const Entry*, std::unique_ptr<Entry>> entries_ GUARDED_BY(mutex_);
+  std::unordered_map<const Entry*, Clock::time_point> release_due_ GUARDED_BY(mutex_);
   // Holds the files whose cached pages are in doubt.
-  std::unordered_map<Ino, unsigned> writers_;
+  std::unordered_map<Ino, unsigned> writers_ GUARDED_BY(mutex_);
 };
 
 }  // namespace ckptfs

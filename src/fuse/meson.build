@@ -1,5 +1,5 @@
 fuse_adapter_lib = static_library('fuse_adapter',
-  'change_notice.cc', 'file_requests.cc', 'handshake.cc', 'mount_table.cc', 'name_requests.cc', 'kernel_files.cc',
+  'notifier.cc', 'file_requests.cc', 'handshake.cc', 'mount_table.cc', 'name_requests.cc', 'kernel_files.cc',
   'request.cc', 'session.cc', 'unmount.cc', 'xattr_requests.cc',
   'copy_requests.cc',
   dependencies: [vfs, fuse])

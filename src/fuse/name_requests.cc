@@ -80,7 +80,7 @@ void on_readlink(fuse_req_t request, fuse_ino_t ino) {
   });
 }
 
-void make_and_reply(fuse_req_t request, Ino directory, const char* name, const NewNode& node) {
+void make_and_reply(fuse_req_t request, Ino directory, const char* name, const Inode& node) {
   answer(request, "add a name to", directory, [&](MountState& /*state*/) {
     reply_new_name(request, make_for_caller(request, directory, name, node));
   });
@@ -130,7 +130,7 @@ void on_rename(fuse_req_t request, fuse_ino_t from_directory, const char* from_n
 void on_statfs(fuse_req_t request, fuse_ino_t ino) {
   answer(request, "measure the disk of", ino, [&](MountState& state) {
     constexpr uint64_t kUnit = 4 * kKiB;
-    const DiskSpace space = state.tree.space();
+    const DiskSpace space = state.tree.store().space();
     struct statvfs status {};
     status.f_bsize = status.f_frsize = kUnit;
     status.f_blocks = space.total / kUnit;

@@ -73,7 +73,7 @@ fuse_entry_param entry_of(const Inode& inode) {
   return entry;
 }
 
-Inode make_for_caller(fuse_req_t request, Ino directory, const char* name, NewNode node) {
+Inode make_for_caller(fuse_req_t request, Ino directory, const char* name, Inode node) {
   Tree& tree = state_of(request).tree;
   const Inode parent = tree.attributes(directory);
   const bool inherits = (parent.mode & S_ISGID) != 0;

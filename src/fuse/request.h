@@ -5,7 +5,7 @@
 #define FUSE_USE_VERSION 312
 #include <fuse_lowlevel.h>
 
-#include "fuse/kernel_files.h"
+#include "fuse/notifier.h"
 #include "vfs/tree.h"
 
 namespace ckptfs {
@@ -34,6 +34,7 @@ void shake_hands(fuse_session* session, MountState& state);
 int errno_for_current_exception(const char* action, Ino ino) noexcept;
 
 inline MountState& state_of(fuse_req_t request) {
+  Notifier::ignore_this_thread();
   return *static_cast<MountState*>(fuse_req_userdata(request));
 }
 
@@ -60,6 +61,6 @@ struct stat stat_of(const Inode& inode);
 fuse_entry_param entry_of(const Inode& inode);
 
 // Makes a node that belongs to the caller, in the folder's group if the folder is setgid.
-Inode make_for_caller(fuse_req_t request, Ino directory, const char* name, NewNode node);
+Inode make_for_caller(fuse_req_t request, Ino directory, const char* name, Inode node);
 
 }  // namespace ckptfs

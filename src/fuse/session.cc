@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "fuse/mount_table.h"
 #include "fuse/request.h"
+#include "fuse/unmount.h"
 
 namespace ckptfs {
 namespace {
@@ -111,8 +112,10 @@ void check_fuse_device() {
 
 Session::Session(Tree& tree, const MountOptions& options, std::function<void()> on_end)
     : state_(std::make_unique<MountState>(tree)),
-      session_(new_session(*state_, options), end_session) {
+      session_(new_session(*state_, options), end_session),
+      mount_point_(options.mount_point) {
   if (fuse_session_mount(session_.get(), options.mount_point.c_str()) != 0) fail_to_mount(options);
+  device_ = mount_holding(mount_point_).value_or(MountEntry()).device;
   shake_hands(session_.get(), *state_);
   fuse_set_log_func(log_from_libfuse);
   try_to_raise_read_ahead(options.mount_point);
@@ -123,9 +126,11 @@ Session::Session(Tree& tree, const MountOptions& options, std::function<void()> 
   wake.sa_handler = [](int /*signal*/) {};
   sigaction(kWakeSignal, &wake, nullptr);
   loop_ = std::thread([this, on_end = std::move(on_end)] { serve(on_end); });
+  notifier_ = std::make_unique<Notifier>(tree, session_.get(), state_->files);
 }
 
 Session::~Session() {
+  notifier_.reset();
   // libfuse's loop sees the flag only when a signal interrupts its wait, which may not have begun.
   while (!ended_) {
     fuse_session_exit(session_.get());
@@ -133,6 +138,26 @@ Session::~Session() {
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   loop_.join();
+  if (!keeps_mount_point_) return;
+  // libfuse frees all of a session only by unmounting, so this one is kept until the process ends.
+  close(fuse_session_fd(session_.get()));
+  [[maybe_unused]] static fuse_session* volatile kept = session_.release();
+}
+
+bool Session::try_to_unmount() {
+  const std::optional<MountEntry> mount = mount_holding(mount_point_);
+  if (ended_ || !mount || mount->device != device_) return true;
+  try {
+    unmount(mount_point_, WhenBusy::refuse);
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != EBUSY) log_error(error.what());
+    return false;
+  }
+}
+
+std::chrono::steady_clock::time_point Session::last_in_use() {
+  return state_->files.last_in_use();
 }
 
 void Session::serve(const std::function<void()>& on_end) {
@@ -154,16 +179,8 @@ void Session::wait_for_closes() {
   state_->files.wait_for_releases();
 }
 
-void Session::name_changed(Ino directory, const std::string& name) {
-  fuse_lowlevel_notify_inval_entry(session_.get(), directory, name.c_str(), name.size());
-}
-
-// Dropping pages from here could block on a read in flight and leave this process unkillable. The
-// kernel drops them itself when it sees the new attributes, or at the next open.
-void Session::inode_changed(Ino ino, bool bytes_too) {
-  constexpr off_t kAttributesOnly = -1;
-  if (bytes_too) state_->files.distrust_pages(ino);
-  fuse_lowlevel_notify_inval_inode(session_.get(), ino, kAttributesOnly, 0);
+void Session::wait_for_notices() {
+  notifier_->wait();
 }
 
 }  // namespace ckptfs

@@ -76,7 +76,7 @@ std::string bash_completion() {
   return fmt::format(R"sh(_ckptfs() {{
   local word=$2 previous=$3 options='' without_paths='' i
   COMPREPLY=()
-  if ((COMP_CWORD == 1)); then
+  if ((COMP_CWORD == 1)) || [[ $COMP_CWORD == 2 && $previous == help ]]; then
     compopt +o default 2>/dev/null
     mapfile -t COMPREPLY < <(compgen -W '{}--help --version' -- "$word")
     return
@@ -117,7 +117,7 @@ std::string zsh_completion() {
   return fmt::format(R"sh(#compdef ckptfs
 local -a subcommands=(
 {})
-if ((CURRENT == 2)); then
+if ((CURRENT == 2)) || [[ $CURRENT == 3 && $words[2] == help ]]; then
   _describe command subcommands
   return
 fi
@@ -143,8 +143,9 @@ std::string fish_completion() {
 end
 )";
   for (const cli::Command& command : cli::all_commands()) {
-    script += fmt::format("complete -c ckptfs -n __fish_use_subcommand -f -a {} -d '{}'\n",
-                          command.name, escaped(command.summary, "'\\"));
+    script += fmt::format(
+        "complete -c ckptfs -n '__fish_use_subcommand; or __ckptfs_is help' -f -a {} -d '{}'\n",
+        command.name, escaped(command.summary, "'\\"));
     for (const cli::Parameter& option : options_to_offer(command)) {
       script += fmt::format("complete -c ckptfs -n '__ckptfs_is {}' -l {}", command.name,
                             option.name.substr(2));

@@ -24,7 +24,6 @@ A TAG or DIR is a path inside a mount. With
 .B \-\-store
 it is a name inside that store instead, which needs neither a mount nor FUSE.
 Sizes look like 512M or 1.5GiB, and times like 90s or 1h30m.
-.SH COMMANDS
 )";
 
 constexpr std::string_view kManTail = R"(.SH FSTAB
@@ -41,7 +40,9 @@ to serve the mount as that user.
 /data/store /mnt/ckpt ckptfs setuid=me,cache=2G,nofail 0 0
 .EE
 .SH EXIT STATUS
-0 done, 1 failed, 2 wrong usage.
+0 done, 1 failed, 2 wrong usage, 3
+.B latest
+cannot judge.
 .B run
 passes on the status of its job.
 .SH FILES
@@ -103,7 +104,10 @@ std::string man_entry(const cli::Parameter& parameter) {
 
 std::string man_page() {
   std::string page(kManHead);
+  std::string_view group;
   for (const cli::Command& command : cli::all_commands()) {
+    if (command.group != group) page += fmt::format(".SH COMMANDS: {}\n", command.group);
+    group = command.group;
     page += fmt::format(".SS {}\n{}.\n{}", roff(synopsis_of(command)), roff(command.summary),
                         roff_lines(command.details));
     for (const cli::Parameter& parameter : cli::parameters_of(command)) {

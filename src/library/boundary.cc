@@ -34,7 +34,7 @@ void library::rethrow_in_public() {
 void library::check_new_path(std::string_view path) {
   bool is_plain = !path.empty() && !path.starts_with('/') && path.find('\0') == path.npos;
   for (const std::string_view part : split(path, '/')) {
-    is_plain &= part != "." && part != ".." && !ops::is_draft_name(part);
+    is_plain &= part != "." && part != ".." && !is_draft_name(part);
   }
   if (is_plain) return;
   fail(EINVAL, "'{}' cannot be a name; use a relative path without . or ..", printable(path));

@@ -4,11 +4,11 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/tag.h"
 #include "formats/elements.h"
 #include "library/boundary.h"
 #include "library/state.h"
-#include "ops/tensors/tag.h"
-#include "ops/tree_paths.h"
+#include "vfs/paths.h"
 
 namespace ckptfs {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kLargestRequest = 4 * kMiB;
 
 Inode find_regular_file(Tree& tree, std::string_view path) {
-  Inode inode = ops::find_path(tree, path);
+  Inode inode = find_path(tree, path);
   if (S_ISDIR(inode.mode)) fail(EISDIR, "{} is a folder; files() lists what it holds", path);
   if (!S_ISREG(inode.mode)) fail(EINVAL, "{} is not a regular file", path);
   return inode;
@@ -68,11 +68,11 @@ void library::FileState::read(uint64_t offset, MutableBytes out) const {
 }
 
 std::shared_ptr<const formats::Layout> library::FileState::layout() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (layout_) return layout_;
   layout_ = Tree::is_virtual(inode.ino)
                 ? std::make_shared<const formats::Layout>(formats::inspect(*this))
-                : ops::open_tag(store->tree, path).files.at(0).layout;
+                : checkpoint::open_tag(store->tree, path).files.at(0).layout;
   return layout_;
 }
 

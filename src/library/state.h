@@ -3,16 +3,15 @@
 // What the public handles point to. Each holds the one that it came from, first, so that the store
 // closes last.
 
-#include <mutex>
-
 #include "ckptfs/ckptfs.h"
 #include "ops/draft.h"
+#include "views/hidden_directories.h"
 
 namespace ckptfs::library {
 
 struct StoreState {
   StoreState(const std::string& folder, const StoreOptions& options)
-      : tree(folder, options), read_only(options.read_only) {}
+      : tree(folder, options, open_hidden_directory), read_only(options.read_only) {}
 
   Tree tree;
   const bool read_only;
@@ -32,8 +31,8 @@ struct FileState final : ByteSource {
   const std::unique_ptr<Handle> handle;
 
  private:
-  mutable std::mutex mutex_;
-  mutable std::shared_ptr<const formats::Layout> layout_;
+  mutable Mutex mutex_;
+  mutable std::shared_ptr<const formats::Layout> layout_ GUARDED_BY(mutex_);
 };
 
 struct TensorState {

@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/latest.h"
+#include "checkpoint/tag.h"
 #include "library/boundary.h"
 #include "library/state.h"
-#include "ops/checkpoints.h"
-#include "ops/tensors/tag.h"
 #include "remote/remotes.h"
 
 namespace ckptfs {
@@ -35,23 +35,23 @@ v1::Store::Store(const std::string& folder, Access access)
 std::vector<v1::TagInfo> v1::Store::tags() const {
   return library::with_public_errors([&] {
     std::vector<TagInfo> tags;
-    const auto add = [&](const ops::Checkpoint& found) {
+    const auto add = [&](const checkpoint::FoundTag& found) {
       tags.push_back({found.path, found.why_incomplete.empty()});
       return true;
     };
-    ops::visit_checkpoints(state_->tree, "", ops::Newest::by_step, add,
-                           ops::SearchDepth::every_folder);
+    checkpoint::visit_checkpoints(state_->tree, "", checkpoint::Newest::by_step, add,
+                                  checkpoint::SearchDepth::every_folder);
     return tags;
   });
 }
 
 std::vector<std::string> v1::Store::files(std::string_view tag) const {
   return library::with_public_errors([&] {
-    const ops::Tag opened = ops::open_tag(state_->tree, std::string(tag));
+    const checkpoint::Tag opened = checkpoint::open_tag(state_->tree, std::string(tag));
     if (!S_ISDIR(opened.inode.mode)) return std::vector{opened.path};
     std::vector<std::string> paths;
-    for (const ops::TagFile& file : opened.files) {
-      if (!ops::is_draft_name(file.path)) paths.push_back(join_path(tag, file.path));
+    for (const checkpoint::TagFile& file : opened.files) {
+      if (!is_draft_name(file.path)) paths.push_back(join_path(tag, file.path));
     }
     return paths;
   });

@@ -32,16 +32,13 @@ void end_written_file(library::WriterState& writer) {
 }
 
 Ino make_written_file(Tree& tree, Ino directory, std::string_view path) {
-  std::vector<std::string_view> folders = split(path, '/');
-  const std::string_view name = folders.back();
-  folders.pop_back();
   try {
-    for (const std::string_view folder : folders) {
-      const std::optional<Inode> found = tree.lookup(directory, folder);
-      directory =
-          found ? found->ino : tree.make(directory, folder, ops::own_node(kWrittenFolderMode)).ino;
-    }
-    return tree.make(directory, name, ops::own_node(kWrittenFileMode)).ino;
+    Ino file = 0;
+    tree.edit([&](TreeEdit& edit) {
+      const NameAt place{edit.make_folders(directory, parent_path(path)), base_name(path)};
+      file = edit.make(place, own_node(kWrittenFileMode));
+    });
+    return file;
   } catch (const Error& error) {
     fail(error.code(), "cannot begin the file {}: {}", path, error.what());
   }
@@ -52,8 +49,7 @@ Ino make_written_file(Tree& tree, Ino directory, std::string_view path) {
 library::WriterState::WriterState(std::shared_ptr<StoreState> owner, std::string_view name)
     : store(std::move(owner)),
       draft(store->tree, name),
-      top(store->tree.make(draft.directory(), draft.name(), ops::own_node(kWrittenFolderMode))
-              .ino) {}
+      top(store->tree.make(draft.directory(), draft.name(), own_node(kWrittenFolderMode)).ino) {}
 
 v1::TagWriter::TagWriter(std::unique_ptr<library::WriterState> state) : state_(std::move(state)) {}
 v1::TagWriter::TagWriter(TagWriter&& other) noexcept = default;

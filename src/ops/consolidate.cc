@@ -4,17 +4,14 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "ops/consolidate_output.h"
-#include "ops/tensors/joined_choice.h"
-#include "ops/tensors/joined_tag.h"
-#include "ops/tree_paths.h"
-#include "store/store.h"
-#include "vfs/joined/safetensors_view.h"
+#include "checkpoint/joined/join.h"
+#include "checkpoint/joined/safetensors_view.h"
+#include "ops/output.h"
+#include "vfs/paths.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -26,15 +23,15 @@ struct OutputShard {
   std::shared_ptr<const FileView> bytes;
 };
 
-std::vector<joined::Tensor> tensors_to_consolidate(const joined::Checkpoint& checkpoint,
-                                                   const ConsolidateOptions& options,
-                                                   JoinedChooser& chooser) {
-  std::vector<joined::Tensor> chosen;
-  for (const joined::Tensor& tensor : checkpoint.require(options.part)) {
+std::vector<WholeTensor> tensors_to_consolidate(const checkpoint::JoinedTag& joined,
+                                                const ConsolidateOptions& options,
+                                                JoinedChooser& chooser) {
+  std::vector<WholeTensor> chosen;
+  for (const WholeTensor& tensor : joined.require(options.part)) {
     if (chooser.choose(options.part, tensor) != JoinedChooser::Choice::chosen) continue;
     chosen.push_back(tensor);
     // fp8 values mean nothing without their scales, and a step count would not survive bf16.
-    const bool is_counter = options.part == joined::Part::optimizer && tensor.elements() == 1;
+    const bool is_counter = options.part == Role::optimizer && tensor.elements() == 1;
     if (options.dtype && is_float(tensor.dtype) && size_of(tensor.dtype) > 1 && !is_counter) {
       chosen.back().dtype = *options.dtype;
     }
@@ -44,11 +41,11 @@ std::vector<joined::Tensor> tensors_to_consolidate(const joined::Checkpoint& che
   return chosen;
 }
 
-std::vector<OutputShard> plan_output_shards(Tree& tree, std::vector<joined::Tensor> tensors,
+std::vector<OutputShard> plan_output_shards(Tree& tree, std::vector<WholeTensor> tensors,
                                             const std::string& stem, uint64_t max_bytes) {
-  std::vector<std::vector<joined::Tensor>> groups;
+  std::vector<std::vector<WholeTensor>> groups;
   uint64_t filled = 0;
-  for (joined::Tensor& tensor : tensors) {
+  for (WholeTensor& tensor : tensors) {
     const uint64_t size = tensor.elements() * size_of(tensor.dtype);
     if (groups.empty() || filled + size > max_bytes) {
       groups.emplace_back();
@@ -58,11 +55,11 @@ std::vector<OutputShard> plan_output_shards(Tree& tree, std::vector<joined::Tens
     groups.back().push_back(std::move(tensor));
   }
   std::vector<OutputShard> shards;
-  for (std::vector<joined::Tensor>& group : groups) {
+  for (std::vector<WholeTensor>& group : groups) {
     const std::string number =
         groups.size() > 1 ? fmt::format("-{:05}-of-{:05}", shards.size() + 1, groups.size()) : "";
     shards.push_back({fmt::format("{}{}{}", stem, number, kConsolidatedSuffix),
-                      joined::open_safetensors_view(tree, std::move(group))});
+                      checkpoint::open_safetensors_view(tree, std::move(group))});
   }
   return shards;
 }
@@ -85,15 +82,15 @@ std::string shard_index_text(const std::vector<OutputShard>& shards) {
 }
 
 // Each worker decodes, converts and writes a chunk at a time.
-void copy_view_to(NewFile& file, const FileView& view, ThreadPool& pool,
+void copy_view_to(OutputFile& file, const FileView& view, ThreadPool& pool,
                   const std::function<void(uint64_t)>& count_bytes) {
   constexpr uint64_t kChunkBytes = kMiB;
   ReadAhead ahead;
-  std::mutex writing;
+  Mutex writing;
   pool.for_each(divide_up(view.size(), kChunkBytes), [&](size_t chunk) {
     uint64_t offset = chunk * kChunkBytes;
     const Slices slices = view.read_slices(offset, kChunkBytes, &ahead);
-    const std::lock_guard lock(writing);
+    const Lock lock(writing);
     for (const Slice& slice : slices) {
       file.write(offset, slice.bytes);
       offset += slice.bytes.size();
@@ -136,8 +133,8 @@ std::string config_with_dtype(const std::string& text, DType type) {
   return json_file_text(config);
 }
 
-void add_model_companions(Tree& tree, const joined::Folder& folder, bool is_adapter,
-                          std::optional<DType> dtype, NewFileSet& files) {
+void add_model_companions(Tree& tree, const checkpoint::Folder& folder, bool is_adapter,
+                          std::optional<DType> dtype, OutputFolder& files) {
   for (const std::string& name : folder.file_names()) {
     const bool is_wanted =
         is_model_companion(name) || (is_adapter && name == "adapter_config.json");
@@ -146,7 +143,7 @@ void add_model_companions(Tree& tree, const joined::Folder& folder, bool is_adap
       const std::string text = config_with_dtype(folder.read_text(name, 64 * kMiB), *dtype);
       files.add(name).write(0, bytes_of(text));
     } else {
-      copy_view_to(files.add(name), *folder.open(name)->view, tree.store().workers,
+      copy_view_to(files.add(name), *folder.open(name)->view, tree.store().workers(),
                    [](uint64_t) {});
     }
   }
@@ -156,14 +153,14 @@ void add_model_companions(Tree& tree, const joined::Folder& folder, bool is_adap
 
 ConsolidateReport consolidate(Tree& tree, const std::string& tag, const std::string& out,
                               const ConsolidateOptions& options) {
-  const joined::Checkpoint checkpoint = join_tag(tree, tag);
+  const checkpoint::JoinedTag joined = checkpoint::join_tag(tree, tag);
   JoinedChooser chooser(options.filter);
-  std::vector<joined::Tensor> tensors = tensors_to_consolidate(checkpoint, options, chooser);
+  std::vector<WholeTensor> tensors = tensors_to_consolidate(joined, options, chooser);
   ConsolidateReport report{
-      .source = checkpoint.source, .tensors = tensors.size(), .remarks = chooser.remarks(tag)};
+      .source = joined.source, .tensors = tensors.size(), .remarks = chooser.remarks(tag)};
 
-  const bool is_model = options.part == joined::Part::model;
-  const bool is_adapter = is_model && base_name(checkpoint.source).starts_with("adapter_model.");
+  const bool is_model = options.part == Role::model;
+  const bool is_adapter = is_model && base_name(joined.source).starts_with("adapter_model.");
   const bool is_folder = !out.ends_with(kConsolidatedSuffix);
   const std::filesystem::path path(out);
   std::string stem(is_adapter ? "adapter_model" : name_of(options.part));
@@ -171,7 +168,7 @@ ConsolidateReport consolidate(Tree& tree, const std::string& tag, const std::str
   const auto shards = plan_output_shards(tree, std::move(tensors), stem, options.max_shard_bytes);
   for (const OutputShard& shard : shards) report.bytes += shard.bytes->size();
 
-  NewFileSet files(tree, is_folder ? path : path.parent_path());
+  OutputFolder files(tree, is_folder ? path : path.parent_path());
   // A loader would take either of these in place of the other.
   const std::string single = stem + std::string(kConsolidatedSuffix);
   const std::string index = single + ".index.json";
@@ -182,8 +179,10 @@ ConsolidateReport consolidate(Tree& tree, const std::string& tag, const std::str
   }
   if (const Inode top = find_path(tree, tag); is_folder && is_model && S_ISDIR(top.mode)) {
     // The nearest to the weights wins, of the folders on the way that `latest` files led.
-    const joined::Folder folder(tree, top.ino);
-    for (std::string_view inner = checkpoint.folder;; inner = parent_path(inner)) {
+    const auto folder = checkpoint::Folder::watched(tree, top.ino);
+    // verl keeps them in a folder beside the weights.
+    const std::string innermost = join_path(joined.folder, "huggingface");
+    for (std::string_view inner = innermost;; inner = parent_path(inner)) {
       if (const auto found = folder.subfolder(inner)) {
         add_model_companions(tree, *found, is_adapter, options.dtype, files);
       }
@@ -192,7 +191,7 @@ ConsolidateReport consolidate(Tree& tree, const std::string& tag, const std::str
   }
   uint64_t done = 0;
   for (const OutputShard& shard : shards) {
-    copy_view_to(files.add(shard.name), *shard.bytes, tree.store().workers, [&](uint64_t bytes) {
+    copy_view_to(files.add(shard.name), *shard.bytes, tree.store().workers(), [&](uint64_t bytes) {
       done += bytes;
       if (options.progress) options.progress(done, report.bytes);
     });

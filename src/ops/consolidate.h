@@ -1,13 +1,13 @@
 #pragma once
 
 #include "ops/tensors/name_filter.h"
-#include "vfs/joined/checkpoint.h"
+#include "ops/vocabulary.h"
 #include "vfs/tree.h"
 
 namespace ckptfs::ops {
 
 struct ConsolidateOptions {
-  joined::Part part = joined::Part::model;
+  Role part = Role::model;
   std::optional<DType> dtype;  // for floats of 16 bits or more
   // Of tensor data. A tensor is never split, so a larger one gets a shard to itself.
   uint64_t max_shard_bytes = UINT64_MAX;

@@ -11,8 +11,6 @@
 // symbolic links and hard links, follow no link below the top, and on failure leave no part behind.
 namespace ckptfs::ops {
 
-inline constexpr std::string_view kDamagedSuffix = ".damaged";
-
 // A file that could not be read whole. Its paths are on the machine, not in the tree.
 struct Loss {
   std::string path;      // where it would have gone

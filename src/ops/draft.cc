@@ -5,18 +5,14 @@
 
 #include <climits>
 #include <cstdio>
-#include <mutex>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "ops/tree_paths.h"
+#include "vfs/paths.h"
 
 namespace ckptfs::ops {
 namespace {
-
-constexpr std::string_view kDraftPrefix = ".ckptfs-draft-";
-constexpr uint32_t kParentMode = S_IFDIR | 0755;
 
 // One process owns a store, so a draft without this prefix was left by one that has died.
 const std::string& live_draft_prefix() {
@@ -24,60 +20,40 @@ const std::string& live_draft_prefix() {
   return prefix;
 }
 
-// Two drafts must not make the same parent or remove the same leftover at once.
-std::mutex draft_setup_mutex;
-unsigned drafts_made = 0;
+// Its lock also keeps two drafts from removing the same leftover at once.
+Guarded<unsigned> drafts_made;
 
 [[noreturn]] void fail_taken(std::string_view path) {
   fail(EEXIST, "{} already exists in the store; choose a new name, or remove it first", path);
 }
 
-Ino make_folders(Tree& tree, std::span<const std::string_view> names) {
-  Ino directory = kRootIno;
-  std::string path;
-  for (const std::string_view name : names) {
-    path = join_path(path, name);
-    if (!tree.lookup(directory, name)) tree.make(directory, name, own_node(kParentMode));
-    const Inode folder = find_path(tree, path);
-    if (!S_ISDIR(folder.mode)) fail(ENOTDIR, "{} in the store is not a folder", path);
-    directory = folder.ino;
-  }
-  return directory;
-}
-
 }  // namespace
 
-NewNode own_node(uint32_t mode) {
-  return {.mode = mode, .uid = geteuid(), .gid = getegid()};
-}
-
 Destination prepare_destination(Tree& tree, std::string_view path) {
-  std::vector<std::string_view> names = split(path, '/');
-  if (names.empty()) fail(EEXIST, "the top folder already exists; name a new tag inside it");
-  const std::string name(names.back());
-  names.pop_back();
-  if (name.size() > NAME_MAX) fail(ENAMETOOLONG, "the name {} is too long", name);
-
-  const std::lock_guard lock(draft_setup_mutex);
-  const Ino directory = make_folders(tree, names);
-  if (tree.lookup(directory, name)) fail_taken(path);
-  return {directory, name};
+  while (path.ends_with('/')) path.remove_suffix(1);
+  Destination to{.name = std::string(base_name(path))};
+  if (path.empty()) fail(EEXIST, "the top folder already exists; name a new tag inside it");
+  if (to.name.size() > NAME_MAX) fail(ENAMETOOLONG, "the name {} is too long", to.name);
+  const auto above = nearest_folder_above(tree, path);
+  to.directory = above.first;
+  if (!above.second.empty()) {
+    if (Tree::is_virtual(above.first)) fail(EROFS, "virtual files are read-only");
+    tree.edit([&](TreeEdit& edit) { to.directory = edit.make_folders(above.first, above.second); });
+  }
+  if (tree.lookup(to.directory, to.name)) fail_taken(path);
+  return to;
 }
 
 void require_unused_path(Tree& tree, const std::string& path) {
   if (tree.resolve(path)) fail_taken(path.empty() ? "the top folder" : path);
 }
 
-bool is_draft_name(std::string_view name) {
-  return name.starts_with(kDraftPrefix);
-}
-
 Draft::Draft(Tree& tree, std::string_view path) : tree_(tree), path_(path) {
   const Destination destination = prepare_destination(tree, path);
   directory_ = destination.directory;
   final_name_ = destination.name;
-  const std::lock_guard lock(draft_setup_mutex);
-  name_ = live_draft_prefix() + std::to_string(++drafts_made);
+  const auto count = drafts_made.lock();
+  name_ = live_draft_prefix() + std::to_string(++*count);
   remove_abandoned_drafts();
 }
 
@@ -89,8 +65,12 @@ Draft::~Draft() {
   }
 }
 
+void Draft::pack(const Progress& progress) {
+  if (const auto top = tree_.lookup(directory_, name_)) tree_.pack(top->ino, progress);
+}
+
 void Draft::publish(const Progress& progress) {
-  tree_.sync(progress);
+  pack(progress);
   if (tree_.lookup(directory_, final_name_)) fail_taken(path_);
   tree_.rename(directory_, name_, directory_, final_name_, RENAME_NOREPLACE);
   tree_.sync_names();

@@ -7,9 +7,6 @@
 
 namespace ckptfs::ops {
 
-// A node that belongs to the user of this process.
-NewNode own_node(uint32_t mode);
-
 // Where a new tag goes.
 struct Destination {
   Ino directory = kRootIno;
@@ -19,7 +16,6 @@ struct Destination {
 Destination prepare_destination(Tree& tree, std::string_view path);
 // Throws EEXIST. It lets a command fail before its long work; only publishing is atomic.
 void require_unused_path(Tree& tree, const std::string& path);
-bool is_draft_name(std::string_view name);
 
 // Makes a new tag or file appear whole or not at all. Build it as name() in directory(), then
 // publish(); destruction before that removes it. What a crash leaves goes with the next draft in
@@ -35,7 +31,13 @@ class Draft {
   Ino directory() const { return directory_; }
   const std::string& name() const { return name_; }
 
-  // Packs what was written, then durably gives it its real name.
+  // Has the files under `target` coded against those under `base`, while the draft lasts.
+  void prefer_base(Ino target, Ino base) {
+    bases_.push_back(tree_.store().prefer_base(target, base));
+  }
+  // Packs what has been written so far. No other file of the store can hold that up or fail it.
+  void pack(const Progress& progress);
+  // Packs it, then durably gives it its real name.
   void publish(const Progress& progress = {});
 
  private:
@@ -46,6 +48,7 @@ class Draft {
   std::string final_name_;
   std::string name_;
   Ino directory_ = kRootIno;
+  std::vector<Store::BasePreference> bases_;
 };
 
 }  // namespace ckptfs::ops

@@ -2,18 +2,22 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
-#include <cstdio>
 #include <filesystem>
 #include <map>
 
 #include "base/error.h"
+#include "base/range_set.h"
 #include "base/text.h"
 #include "base/timespec.h"
+#include "checkpoint/names.h"
 #include "ops/copy.h"
+#include "ops/host_draft.h"
 #include "ops/salvage.h"
-#include "ops/tree_paths.h"
+#include "store/file_view.h"
+#include "vfs/paths.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -47,28 +51,9 @@ Descriptor open_folder(int directory, const std::string& name) {
   return fd;
 }
 
-// A private folder in which the export is built. Destruction removes it with all that is left.
-class Scratch {
- public:
-  explicit Scratch(const fs::path& parent) : path_(parent / ".ckptfs-export-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr) fail_errno("write in", parent.string());
-  }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
-
 class Exporter {
  public:
-  Exporter(const ExportJob& job, const Inode& top, const Scratch& scratch)
+  Exporter(const ExportJob& job, const Inode& top, const HostDraft& scratch)
       : tree_(job.tree),
         progress_(job.progress),
         salvages_(job.salvages),
@@ -151,8 +136,8 @@ class Exporter {
 
   std::string free_damaged_name(const Place& file) const {
     for (unsigned attempt = 0;; ++attempt) {
-      std::string ending(kDamagedSuffix);
-      if (attempt > 0) ending = fmt::format(".{}{}", attempt, kDamagedSuffix);
+      std::string ending(checkpoint::kDamagedSuffix);
+      if (attempt > 0) ending = fmt::format(".{}{}", attempt, checkpoint::kDamagedSuffix);
       std::string name = file.name.substr(0, NAME_MAX - ending.size()) + ending;
       const bool is_to_come = file.source_folder != 0 && tree_.lookup(file.source_folder, name);
       if (!is_to_come && faccessat(file.directory, name.c_str(), F_OK, 0) != 0) return name;
@@ -235,36 +220,21 @@ class Exporter {
   CopyReport report_;
 };
 
-void move_to_new_name(const std::string& from, const std::string& to) {
-  if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return;
-  // NFS knows no flags.
-  if (errno != EINVAL && errno != EEXIST) fail_errno("create", to);
-  if (fs::exists(fs::symlink_status(to))) fail_to_clobber(to);
-  Os::real().rename(from, to);
-}
-
 // The folder itself stays, since it may be a mount point or someone's working directory.
 CopyReport export_into_folder(const ExportJob& job, const Inode& top, const fs::path& folder) {
-  const Scratch scratch(folder);
+  const HostDraft scratch(folder);
   Exporter exporter(job, top, scratch);
   exporter.copy_contents_in(top);
-  for (const std::string& name : Os::real().list(scratch.path())) {
-    move_to_new_name(join_path(scratch.path(), name), folder / name);
-  }
+  for (const std::string& name : Os::real().list(scratch.path())) scratch.publish(name);
   exporter.set_folder_modes("", folder);
-  Os::real().sync_directory(folder);
   return exporter.report(folder);
 }
 
 CopyReport export_to_new_path(const ExportJob& job, const Inode& top, const fs::path& path) {
-  std::error_code ignored;  // the scratch folder reports it
-  fs::create_directories(path.parent_path(), ignored);
-  const Scratch scratch(path.parent_path());
+  const HostDraft scratch(path.parent_path());
   Exporter exporter(job, top, scratch);
-  const std::string name = exporter.copy_in(top, path.filename());
-  move_to_new_name(join_path(scratch.path(), name), path.parent_path() / name);
+  scratch.publish(exporter.copy_in(top, path.filename()));
   if (S_ISDIR(top.mode)) exporter.set_folder_modes(path.filename(), path);
-  Os::real().sync_directory(path.parent_path());
   return exporter.report(path.parent_path());
 }
 

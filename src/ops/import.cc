@@ -6,11 +6,13 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/subpath.h"
 #include "base/text.h"
 #include "base/timespec.h"
+#include "checkpoint/names.h"
 #include "ops/copy.h"
 #include "ops/draft.h"
-#include "ops/tree_paths.h"
+#include "vfs/paths.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -22,15 +24,41 @@ struct SourceNode {
   std::vector<SourceNode> children;  // in natural order, so that each checkpoint follows its base
 };
 
-SourceNode scan_source(const std::string& path, const std::string& name, uint64_t& total_bytes) {
+// Whether a link would no longer reach its target once `top` is elsewhere.
+bool leads_out(const std::string& link, const std::string& top) {
+  const std::filesystem::path target = std::filesystem::read_symlink(link);
+  const auto reached = std::filesystem::path(link).parent_path() / target;
+  return target.is_absolute() ||
+         *reached.lexically_normal().lexically_relative(top).begin() == "..";
+}
+
+// The Hugging Face cache keeps every file of a model behind a link, and people link tags that they
+// have moved to a larger disk.
+bool is_copied_through(const std::string& link, const std::string& top, bool follows_tags) {
+  std::error_code missing;
+  const std::string target = std::filesystem::canonical(link, missing);
+  if (missing || !leads_out(link, top)) return false;
+  if (!std::filesystem::is_directory(target)) return std::filesystem::is_regular_file(target);
+  return follows_tags && checkpoint::is_step_name(base_name(link)) && !path_below(top, target) &&
+         !path_below(target, top);
+}
+
+SourceNode scan_source(const std::string& top, const std::string& path, const std::string& name,
+                       bool follows_tags, uint64_t& total_bytes) {
   SourceNode node{.path = path, .name = name};
   if (lstat(path.c_str(), &node.status) != 0) fail_errno("import", path);
+  if (S_ISLNK(node.status.st_mode) && is_copied_through(path, top, follows_tags)) {
+    // Links to tags are not followed a second time, since they could lead in a circle.
+    const std::string target = std::filesystem::canonical(path);
+    return scan_source(target, target, name, false, total_bytes);
+  }
   if (S_ISREG(node.status.st_mode)) total_bytes += node.status.st_size;
   if (!S_ISDIR(node.status.st_mode)) return node;
   std::vector<std::string> names = Os::real().list(path);
   std::ranges::sort(names, natural_less);
   for (const std::string& child : names) {
-    node.children.push_back(scan_source(join_path(path, child), child, total_bytes));
+    node.children.push_back(
+        scan_source(top, join_path(path, child), child, follows_tags, total_bytes));
   }
   return node;
 }
@@ -51,11 +79,7 @@ const SourceNode& first_checkpoint(const SourceNode& top, Tree& tree, const Inod
 class Importer {
  public:
   Importer(Tree& tree, const std::string& source, const ImportOptions& options)
-      : tree_(tree),
-        options_(options),
-        top_(scan_source(
-            std::filesystem::exists(source) ? std::filesystem::canonical(source).string() : source,
-            "", total_bytes_)) {
+      : tree_(tree), options_(options), top_(scan_top(source)) {
     if (!options.base) return;
     const Inode base = find_path(tree, *options.base);
     base_ = base.ino;
@@ -63,13 +87,19 @@ class Importer {
   }
 
   CopyReport run(const std::string& tag) {
-    Draft draft(tree_, tag);
+    Draft& draft = draft_.emplace(tree_, tag);
     copy(top_, draft.directory(), draft.name());
     draft.publish(while_packing());
     return report_;
   }
 
  private:
+  SourceNode scan_top(const std::string& source) {
+    const std::string top =
+        std::filesystem::exists(source) ? std::filesystem::canonical(source).string() : source;
+    return scan_source(top, top, "", true, total_bytes_);
+  }
+
   void copy(const SourceNode& node, Ino directory, const std::string& name) {
     const struct stat& status = node.status;
     const std::pair identity(status.st_dev, status.st_ino);
@@ -79,21 +109,21 @@ class Importer {
       return;
     }
     const Ino ino = make(node, directory, name);
-    if (&node == based_) tree_.prefer_base(ino, base_);
+    if (&node == based_) draft_->prefer_base(ino, base_);
     if (!S_ISDIR(status.st_mode) && status.st_nlink > 1) hard_links_.emplace(identity, ino);
     if (S_ISREG(status.st_mode)) copy_bytes(node, ino);
     for (const SourceNode& child : node.children) copy(child, ino, child.name);
     tree_.change(ino, {.atime = time_of(status.st_atim), .mtime = time_of(status.st_mtim)});
 
     if (report_.bytes - packed_bytes_ < options_.staging_bytes) return;
-    tree_.sync(while_packing());
+    draft_->pack(while_packing());
     packed_bytes_ = report_.bytes;
   }
 
   Ino make(const SourceNode& node, Ino directory, const std::string& name) {
     // The copy changes owner, so it must not run as its owner.
     const uint32_t dropped = S_ISDIR(node.status.st_mode) ? 0 : S_ISUID | S_ISGID;
-    NewNode made = own_node(node.status.st_mode & ~dropped);
+    Inode made = own_node(node.status.st_mode & ~dropped);
     made.device = node.status.st_rdev;
     if (S_ISLNK(made.mode)) {
       made.target = std::filesystem::read_symlink(node.path);
@@ -107,9 +137,10 @@ class Importer {
   }
 
   void warn_if_leading_out(const SourceNode& link, const std::string& target) {
-    const auto reached = std::filesystem::path(link.path).parent_path() / target;
-    const auto from_top = reached.lexically_normal().lexically_relative(top_.path);
-    if (!target.starts_with('/') && *from_top.begin() != "..") return;
+    if (!leads_out(link.path, top_.path)) return;
+    if (!std::filesystem::exists(link.path) && checkpoint::is_state_name(link.name)) {
+      fail(ENOENT, "{} is a link to {}, which is missing", link.path, target);
+    }
     report_.warnings.push_back(fmt::format(
         "{} is a link to {}: the link was imported, not what it leads to", link.path, target));
   }
@@ -145,6 +176,7 @@ class Importer {
   }
 
   Tree& tree_;
+  std::optional<Draft> draft_;
   const ImportOptions& options_;
   uint64_t total_bytes_ = 0;
   const SourceNode top_;

@@ -4,27 +4,22 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/text.h"
 #include "ops/draft.h"
 #include "ops/snapshot.h"
-#include "store/names/history.h"
-#include "store/names/names.h"
-#include "store/store.h"
-#include "vfs/name_changes.h"
+#include "vfs/trash.h"
 
 namespace ckptfs::ops {
 namespace {
-
-// Deletions that follow one another this closely are taken for one `rm -r`.
-constexpr Time kSweepGap = 10 * kSecond;
 
 using Versions = std::vector<OldVersion>;
 // Ordered by path, so a folder comes before what it holds.
 using Chosen = std::map<std::string, OldVersion>;
 
 Flaw flaw_of(Store& store, const Inode& inode) {
-  return inode.content == 0 ? Flaw::none : store.contents.open(inode.content)->flaw();
+  return inode.content == 0 ? Flaw::none : store.view(inode.content)->flaw();
 }
 
 const OldVersion& numbered(const Versions& own, const std::string& path, uint32_t number) {
@@ -46,25 +41,21 @@ const OldVersion* newest_complete(const Versions& own) {
 }
 
 // What was removed together with a folder.
-Chosen swept_with(const OldVersion& folder, Versions below) {
-  std::ranges::sort(below, std::greater(), &OldVersion::row);
-  Chosen chosen{{folder.path, folder}};
-  Time earliest = folder.retired;
-  for (const OldVersion& version : below) {
-    if (!version.deleted || version.row >= folder.row) continue;
-    if (version.path == folder.path || earliest - version.retired > kSweepGap) break;
-    earliest = version.retired;
-    const auto parent = chosen.find(std::string(parent_path(version.path)));
-    if (parent != chosen.end() && S_ISDIR(parent->second.inode.mode)) {
-      chosen.emplace(version.path, version);
-    }
+Chosen swept_with(Store& store, const OldVersion& folder, const Versions& all) {
+  const HistoryEntry top{folder.row, folder.path, folder.inode.ino, folder.retired};
+  std::set<uint64_t> rows;
+  for (const HistoryEntry& entry : removed_together(store.read(), top)) rows.insert(entry.id);
+  Chosen chosen;
+  for (const OldVersion& version : all) {
+    if (rows.contains(version.row)) chosen.emplace(version.path, version);
   }
   return chosen;
 }
 
-// For a folder that still exists: what is missing or incomplete in it, or, if nothing is, the
-// previous version of each file that was overwritten.
-Chosen mend_or_roll_back(Tree& tree, const std::string& folder, const Versions& all) {
+// For a folder that still exists: what is missing or incomplete in it, and if asked the previous
+// version of each file that was overwritten.
+Chosen mend_or_roll_back(Tree& tree, const std::string& folder, const Versions& all,
+                         const RestoreOptions& options) {
   std::map<std::string, Versions> by_path;
   for (const OldVersion& version : all) by_path[version.path].push_back(version);
   by_path.erase(folder);
@@ -78,7 +69,15 @@ Chosen mend_or_roll_back(Tree& tree, const std::string& folder, const Versions& 
     const bool is_lost = !now || now->size == 0 || flaw_of(tree.store(), *now) != Flaw::none;
     (is_lost ? lost : overwritten).emplace(path, *best);
   }
-  return lost.empty() ? overwritten : lost;
+  // A copy under a new name replaces nothing, and so needs no asking.
+  if (options.rolls_back || (lost.empty() && options.to)) lost.merge(overwritten);
+  if (lost.empty() && !overwritten.empty()) {
+    fail(EEXIST,
+         "{} lacks nothing, and is left as it is. --roll-back replaces its overwritten files with "
+         "their previous versions",
+         folder.empty() ? "the top folder" : folder);
+  }
+  return lost;
 }
 
 Chosen choose(Tree& tree, const std::string& path, const RestoreOptions& options) {
@@ -87,7 +86,7 @@ Chosen choose(Tree& tree, const std::string& path, const RestoreOptions& options
   std::erase_if(own, [&](const OldVersion& version) { return version.path != path; });
   const std::optional<Inode> now = tree.resolve(path);
   if (now && S_ISDIR(now->mode) && !options.version && (own.empty() || !options.to)) {
-    return mend_or_roll_back(tree, path, all);
+    return mend_or_roll_back(tree, path, all, options);
   }
   const OldVersion* version =
       options.version ? &numbered(own, path, *options.version) : newest_complete(own);
@@ -95,52 +94,41 @@ Chosen choose(Tree& tree, const std::string& path, const RestoreOptions& options
     fail(ENOENT, "no old version of {} is complete; pick one with --version", path);
   }
   if (version == nullptr) return {};
-  return S_ISDIR(version->inode.mode) ? swept_with(*version, all) : Chosen{{path, *version}};
+  return S_ISDIR(version->inode.mode) ? swept_with(tree.store(), *version, all)
+                                      : Chosen{{path, *version}};
 }
 
-// Removing a folder's files stamped it, and checkpoint rotation goes by that time.
-void backdate_folders(Chosen& chosen) {
-  std::map<std::string, Time> newest_inside;
-  for (auto item = chosen.end(); item != chosen.begin();) {
-    --item;  // Backwards, so a folder comes after what it holds.
-    Inode& inode = item->second.inode;
-    if (newest_inside.contains(item->first)) inode.mtime = newest_inside[item->first];
-    Time& parent = newest_inside[std::string(parent_path(item->first))];
-    parent = std::max(parent, inode.mtime);
-  }
-}
-
-name_changes::Name place_for(Db& db, std::string_view path, Time now) {
-  std::vector<std::string_view> parts = split(path, '/');
-  if (parts.empty()) fail(EEXIST, "the top folder already exists; name a new path inside it");
-  Ino directory = kRootIno;
-  for (const std::string_view name : std::span(parts).first(parts.size() - 1)) {
-    if (!names::lookup(db, directory, name)) {
-      const NewNode folder = own_node(S_IFDIR | 0755);
-      const Inode made{.mode = folder.mode, .uid = folder.uid, .gid = folder.gid, .atime = now};
-      name_changes::attach(db, {directory, name}, names::insert(db, made), now);
+// A remote's collection does not know of this store's history.
+void require_bytes_on_remote(Store& store, const OldVersion& version) {
+  if (version.inode.content == 0) return;
+  const auto view = store.view(version.inode.content);
+  try {
+    if (!view->is_remote() || !view->is_in_doubt()) return;
+    for (uint64_t offset = 0; offset < view->size(); offset += kMiB) {
+      view->read_slices(offset, kMiB, nullptr);
     }
-    directory = names::lookup(db, directory, name).value().ino;
+  } catch (const Error& error) {
+    if (error.code() == EREMOTEIO) return;  // It may well be there.
+    if (!error.is_damage()) throw;
+    fail(ENODATA, "{} was only on a remote, which no longer has it", version.path);
   }
-  return {directory, parts.back()};
 }
 
-void put_back(Store& store, Db& db, const OldVersion& version, bool in_place, Time now) {
-  if (db.number("SELECT 1 FROM history WHERE id = ?", {version.row}) == 0) {
+void put_back(TreeEdit& edit, const OldVersion& version, bool in_place) {
+  if (edit.former_paths_of(version.inode.ino).empty())
     fail(ENOENT, "{} has just expired", version.path);
-  }
-  const name_changes::Name place = place_for(db, version.path, now);
-  if (const std::optional<Inode> present = names::lookup(db, place.directory, place.name)) {
+  if (version.path.empty())
+    fail(EEXIST, "the top folder already exists; name a new path inside it");
+  const NameAt place{edit.make_folders(kRootIno, parent_path(version.path)),
+                     base_name(version.path)};
+  if (const std::optional<Inode> present = edit.lookup(place.directory, place.name)) {
     if (!in_place || S_ISDIR(present->mode) || S_ISDIR(version.inode.mode)) {
       fail(EEXIST, "{} already exists; restore to a new path with --to", version.path);
     }
-    names::remove_entry(db, place.directory, place.name, present->ino, now);
-    if (present->size != 0) history::note_overwritten(db, version.path, present->ino, now);
+    edit.vacate(place, present->size != 0);
   }
-  const Inode old = names::get(db, version.inode.ino);
-  if (old.content != 0) store.contents.open(old.content)->seal(db);
-  name_changes::attach(db, place, names::insert_copy(db, old), now);
-  if (in_place) history::note_restored(db, version.path, version.row);
+  edit.copy(place, edit.get(version.inode.ino), true);
+  if (in_place) edit.note_restored(version.path, version.row);
 }
 
 }  // namespace
@@ -149,18 +137,18 @@ std::vector<OldVersion> old_versions(Tree& tree, const std::string& path) {
   Store& store = tree.store();
   Versions versions;
   {
-    const auto db = store.index.read();
-    for (const auto& entries : {history::at(*db, path), history::below(*db, path)}) {
-      for (const history::Entry& entry : entries) {
+    const IndexView index = store.read();
+    for (const auto& entries : {index.history_at(path), index.history_below(path)}) {
+      for (const HistoryEntry& entry : entries) {
         const bool follows = !versions.empty() && versions.back().path == entry.path;
         versions.push_back(
             {.path = entry.path,
              .number = follows ? versions.back().number + 1 : 1,
              .row = entry.id,
-             .inode = names::get(*db, entry.ino),
+             .inode = index.get(entry.ino),
              .retired = entry.retired,
              .deleted = entry.deleted,
-             .expires = entry.trashed == 0 ? 0 : entry.trashed + store.retention.trash});
+             .expires = entry.trashed == 0 ? 0 : entry.trashed + store.retention().trash});
       }
     }
   }
@@ -189,22 +177,19 @@ std::vector<OldVersion> restore(Tree& tree, const std::string& path,
   backdate_folders(chosen);
   Versions restored;
   for (auto& [old_path, version] : chosen) {
+    require_bytes_on_remote(tree.store(), version);
     const size_t kept = std::min(old_path.size(), path.empty() ? 0 : path.size() + 1);
     if (options.to) version.path = join_path(*options.to, old_path.substr(kept));
     restored.push_back(version);
   }
-  Store& store = tree.store();
-  store.index.write([&](Db& db) {
-    const Time now = store.os().now();
-    for (const OldVersion& version : restored) put_back(store, db, version, !options.to, now);
-    for (const OldVersion& version : restored) {
-      Inode inode = names::resolve(db, version.path).value();
-      inode.mtime = version.inode.mtime;
-      names::update(db, inode);
-    }
-    for (const OldVersion& version : restored) {
-      refreeze_snapshot(db, version.inode, names::resolve(db, version.path).value().ino);
-    }
+  tree.edit([&](TreeEdit& edit) {
+    const auto ino_of = [&](const OldVersion& version) {
+      return edit.resolve(version.path).value().ino;
+    };
+    for (const OldVersion& version : restored) put_back(edit, version, !options.to);
+    for (const OldVersion& version : restored) edit.set_mtime(ino_of(version), version.inode.mtime);
+    for (const OldVersion& version : restored)
+      refreeze_snapshot(edit, version.inode, ino_of(version));
   });
   tree.sync_names();
   return restored;

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "store/contents/content.h"
 #include "vfs/tree.h"
 
 namespace ckptfs::ops {
@@ -27,6 +26,8 @@ std::vector<OldVersion> old_versions(Tree& tree, const std::string& path);
 struct RestoreOptions {
   std::optional<uint32_t> version;
   std::optional<std::string> to;
+  // For a folder that exists: also bring back the previous version of each overwritten file.
+  bool rolls_back = false;
 };
 
 // Brings back a file or folder, all at once and without copying data. A file that is replaced

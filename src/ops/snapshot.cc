@@ -5,66 +5,44 @@
 #include <filesystem>
 #include <unordered_map>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "ops/draft.h"
-#include "ops/provenance.h"
-#include "ops/tree_paths.h"
-#include "store/contents/prefix.h"
-#include "store/names/names.h"
-#include "store/store.h"
-#include "vfs/name_changes.h"
+#include "ops/vocabulary.h"
+
+#include "vfs/paths.h"
 
 namespace ckptfs::ops {
 namespace {
 
-Ino insert_sharing(Store& store, Db& db, Inode inode) {
-  // A packed content cannot change, so not even its manifest is read.
-  if (db.number("SELECT staged OR remote IS NOT NULL FROM contents WHERE id = ?",
-                {inode.content}) != 0) {
-    inode.content = share_content(db, *store.contents.open(inode.content), Flaw::interrupted);
-  }
-  return names::insert_copy(db, inode);
-}
-
-// Copying a folder's entries stamps it, and checkpoint rotation goes by that time.
-void keep_time(Db& db, Ino copy, const Inode& original) {
-  Inode inode = names::get(db, copy);
-  inode.mtime = original.mtime;
-  names::update(db, inode);
-}
-
-void require_clonable(Store& store, Db& db, Ino source, Ino directory) {
-  if (store.options.read_only) fail(EROFS, "the store is open read-only");
+void require_clonable(const IndexView& index, Ino source, Ino directory) {
   if (Tree::is_virtual(source)) fail(EINVAL, "virtual files cannot be shared; copy them with cp");
   if (Tree::is_virtual(directory)) fail(EROFS, "virtual files are read-only");
-  if (S_ISDIR(names::get(db, source).mode) && names::is_within(db, directory, source)) {
+  if (S_ISDIR(index.get(source).mode) && index.is_within(directory, source)) {
     fail(EINVAL, "a folder cannot be copied into itself; choose a name outside it");
   }
 }
 
-Ino clone_tree(Store& store, Db& db, Ino source, name_changes::Name to) {
-  require_clonable(store, db, source, to.directory);
-  const Time now = store.os().now();
+Ino clone_tree(TreeEdit& edit, Ino source, NameAt to) {
+  require_clonable(edit, source, to.directory);
   std::unordered_map<Ino, Ino> copies;
   std::vector<Inode> folders;
-  const auto copy_to = [&](Ino ino, name_changes::Name place) {
-    Ino& copy = copies[ino];
-    if (copy == 0) {
-      const Inode inode = names::get(db, ino);
-      copy = insert_sharing(store, db, inode);
-      if (S_ISDIR(inode.mode)) folders.push_back(inode);
-    }
-    name_changes::attach(db, place, copy, now);
+  const auto copy_to = [&](Ino ino, NameAt place) {
+    if (copies.contains(ino)) return edit.link(place, copies[ino]);
+    const Inode inode = edit.get(ino);
+    copies[ino] = edit.copy(place, inode);
+    if (S_ISDIR(inode.mode)) folders.push_back(inode);
   };
   copy_to(source, to);
   while (!folders.empty()) {
     const Inode folder = std::move(folders.back());
     folders.pop_back();
     const Ino copy = copies[folder.ino];
-    for (const DirectoryEntry& entry : names::list(db, folder.ino)) {
+    for (const DirectoryEntry& entry : edit.list(folder.ino)) {
       if (!is_draft_name(entry.name)) copy_to(entry.ino, {copy, entry.name});
     }
-    keep_time(db, copy, folder);
+    // Adding its entries stamped it, and checkpoint rotation goes by that time.
+    edit.set_mtime(copy, folder.mtime);
   }
   return copies[source];
 }
@@ -77,20 +55,20 @@ struct SnapshotPart {
 };
 
 // Each folder comes before what it holds.
-std::vector<SnapshotPart> parts_of_snapshot(Db& db, Ino top) {
-  std::vector<SnapshotPart> parts{{"", names::parent_of(db, top), names::get(db, top)}};
+std::vector<SnapshotPart> parts_of_snapshot(const IndexView& index, Ino top) {
+  std::vector<SnapshotPart> parts{{"", index.parent_of(top), index.get(top)}};
   for (size_t next = 0; next < parts.size(); ++next) {
     if (!S_ISDIR(parts[next].inode.mode)) continue;
     const Ino folder = parts[next].inode.ino;
-    for (const DirectoryEntry& entry : names::list(db, folder)) {
-      parts.push_back({join_path(parts[next].path, entry.name), folder, names::get(db, entry.ino)});
+    for (const DirectoryEntry& entry : index.list(folder)) {
+      parts.push_back({join_path(parts[next].path, entry.name), folder, index.get(entry.ino)});
     }
   }
   return parts;
 }
 
-void set_parts_frozen(Db& db, const std::vector<SnapshotPart>& parts, bool frozen) {
-  for (const SnapshotPart& part : parts) names::set_frozen(db, part.inode.ino, frozen);
+void set_parts_frozen(TreeEdit& edit, const std::vector<SnapshotPart>& parts, bool frozen) {
+  for (const SnapshotPart& part : parts) edit.set_frozen(part.inode.ino, frozen);
 }
 
 bool links_out_of_snapshot(const SnapshotPart& link) {
@@ -99,7 +77,7 @@ bool links_out_of_snapshot(const SnapshotPart& link) {
   return target.is_absolute() || (!target.empty() && *target.begin() == "..");
 }
 
-SnapshotReport report_on_snapshot(Db& db, const std::string& path,
+SnapshotReport report_on_snapshot(const IndexView& index, const std::string& path,
                                   const std::vector<SnapshotPart>& parts) {
   SnapshotReport report;
   for (const SnapshotPart& part : parts) {
@@ -109,48 +87,36 @@ SnapshotReport report_on_snapshot(Db& db, const std::string& path,
     if (!S_ISREG(part.inode.mode)) continue;
     ++report.files;
     report.bytes += part.inode.size;
-    const uint64_t flaw = db.number("SELECT flaw FROM contents WHERE id = ?", {part.inode.content});
-    if (static_cast<Flaw>(flaw) == Flaw::interrupted) {
+    if (index.content(part.inode.content).value_or(ContentInfo()).flaw == Flaw::interrupted) {
       report.unfinished.push_back(join_path(path, part.path));
     }
   }
   return report;
 }
 
-Provenance snapshot_provenance(Db& db, Ino source, Time now) {
+Provenance snapshot_provenance(const IndexView& index, Ino source, Time now) {
   const Provenance earlier =
-      lossy_origin(db, source).value_or(provenance_of(db, source).value_or(Provenance()));
-  return {.made_by = std::string(kSnapshotCommand),
-          .inputs = {names::path_of(db, source).value_or("")},
+      checkpoint::lossy_origin(index, source)
+          .value_or(checkpoint::provenance_of(index, source).value_or(Provenance()));
+  return {.made_by = std::string(checkpoint::kSnapshotCommand),
+          .inputs = {index.path_of(source).value_or("")},
           .lossy = earlier.lossy,
           .note = earlier.note,
           .time = now};
 }
 
-// The innermost folder on the way to `path` that exists already.
-Ino nearest_folder_above(Tree& tree, std::string_view path) {
-  while (true) {
-    path = parent_path(path);
-    try {
-      return find_path(tree, path).ino;
-    } catch (const Error& error) {
-      if (error.code() != ENOENT || path.empty()) throw;
-    }
-  }
-}
-
-Inode whole_snapshot_at(Db& db, name_changes::Name at, const std::string& path) {
-  const std::optional<Inode> top = names::lookup(db, at.directory, at.name);
+Inode whole_snapshot_at(const IndexView& index, NameAt at, const std::string& path) {
+  const std::optional<Inode> top = index.lookup(at.directory, at.name);
   if (!top && !path.empty()) fail(ENOENT, "the store has no {}", path);
   if (!top || !top->frozen) {
     fail(EINVAL, "{} is not a frozen snapshot, and --delete removes nothing else; rm does",
          path.empty() ? "the top folder" : path);
   }
   Ino whole = top->ino;
-  for (Ino up = at.directory; names::get(db, up).frozen; up = names::parent_of(db, up)) whole = up;
+  for (Ino up = at.directory; index.get(up).frozen; up = index.parent_of(up)) whole = up;
   if (whole != top->ino) {
     fail(EROFS, "{} is part of the snapshot {}, which can only be deleted whole", path,
-         names::path_of(db, whole).value_or(""));
+         index.path_of(whole).value_or(""));
   }
   return *top;
 }
@@ -158,66 +124,59 @@ Inode whole_snapshot_at(Db& db, name_changes::Name at, const std::string& path) 
 }  // namespace
 
 Inode clone_into(Tree& tree, Ino source, Ino directory, std::string_view name) {
-  Store& store = tree.store();
   Inode copy;
-  store.index.write([&](Db& db) {
-    copy = names::get(db, clone_tree(store, db, source, {directory, name}));
-  });
+  tree.edit([&](TreeEdit& edit) { copy = edit.get(clone_tree(edit, source, {directory, name})); });
   return copy;
 }
 
 SnapshotReport make_snapshot(Tree& tree, const std::string& source, const std::string& path,
                              bool writable) {
-  Store& store = tree.store();
   const Inode original = find_path(tree, source);
   if (!S_ISDIR(original.mode) && !S_ISREG(original.mode)) {
     fail(EINVAL, "{} is neither a folder nor a regular file", source);
   }
   // Before any parent is made.
-  const Ino above = nearest_folder_above(tree, path);
-  require_clonable(store, *store.index.read(), original.ino, above);
+  const Ino above = nearest_folder_above(tree, path).first;
+  require_clonable(tree.store().read(), original.ino, above);
   const Destination to = prepare_destination(tree, path);
   SnapshotReport report;
-  store.index.write([&](Db& db) {
-    if (names::get(db, original.ino).links == 0) fail(ENOENT, "{} has just been removed", source);
-    const Ino top = clone_tree(store, db, original.ino, {to.directory, to.name});
-    record_provenance(db, top, snapshot_provenance(db, original.ino, store.os().now()));
-    const std::vector<SnapshotPart> parts = parts_of_snapshot(db, top);
-    if (!writable) set_parts_frozen(db, parts, true);
-    report = report_on_snapshot(db, path, parts);
+  tree.edit([&](TreeEdit& edit) {
+    if (edit.get(original.ino).links == 0) fail(ENOENT, "{} has just been removed", source);
+    const Ino top = clone_tree(edit, original.ino, {to.directory, to.name});
+    checkpoint::record_provenance(edit, top, snapshot_provenance(edit, original.ino, edit.now()));
+    const std::vector<SnapshotPart> parts = parts_of_snapshot(edit, top);
+    if (!writable) set_parts_frozen(edit, parts, true);
+    report = report_on_snapshot(edit, path, parts);
   });
   tree.sync_names();
   return report;
 }
 
 SnapshotReport delete_snapshot(Tree& tree, const std::string& path) {
-  Store& store = tree.store();
-  if (store.options.read_only) fail(EROFS, "the store is open read-only");
-  const name_changes::Name at{find_path(tree, parent_path(path)).ino, base_name(path)};
+  const NameAt at{find_path(tree, parent_path(path)).ino, base_name(path)};
   SnapshotReport report;
-  store.index.write([&](Db& db) {
+  tree.edit([&](TreeEdit& edit) {
     const std::vector<SnapshotPart> parts =
-        parts_of_snapshot(db, whole_snapshot_at(db, at, path).ino);
-    report = report_on_snapshot(db, path, parts);
-    const Time now = store.os().now();
-    set_parts_frozen(db, parts, false);
+        parts_of_snapshot(edit, whole_snapshot_at(edit, at, path).ino);
+    report = report_on_snapshot(edit, path, parts);
+
+    set_parts_frozen(edit, parts, false);
     for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-      const auto remove =
-          S_ISDIR(part->inode.mode) ? name_changes::remove_directory : name_changes::unlink;
-      remove(db, {part->directory, part->path.empty() ? at.name : base_name(part->path)}, now);
+      const NameAt place{part->directory, part->path.empty() ? at.name : base_name(part->path)};
+      S_ISDIR(part->inode.mode) ? edit.remove_directory(place) : edit.unlink(place);
     }
     // Open descriptors still reach them, and the trash must give back what was frozen.
-    set_parts_frozen(db, parts, true);
+    set_parts_frozen(edit, parts, true);
   });
   tree.sync_names();
   return report;
 }
 
-void refreeze_snapshot(Db& db, const Inode& deleted, Ino restored) {
+void refreeze_snapshot(TreeEdit& edit, const Inode& deleted, Ino restored) {
   if (!deleted.frozen) return;
-  const std::optional<Provenance> origin = provenance_of(db, restored);
-  if (origin && origin->made_by == kSnapshotCommand) {
-    set_parts_frozen(db, parts_of_snapshot(db, restored), true);
+  const std::optional<Provenance> origin = checkpoint::provenance_of(edit, restored);
+  if (origin && origin->made_by == checkpoint::kSnapshotCommand) {
+    set_parts_frozen(edit, parts_of_snapshot(edit, restored), true);
   }
 }
 

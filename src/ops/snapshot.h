@@ -8,10 +8,6 @@
 
 #include "vfs/tree.h"
 
-namespace ckptfs {
-class Db;
-}
-
 namespace ckptfs::ops {
 
 // Makes `name` in `directory` a writable copy of a file or a whole folder, with its owners, modes,
@@ -34,6 +30,6 @@ SnapshotReport make_snapshot(Tree& tree, const std::string& source, const std::s
 // Moves a whole frozen snapshot to the trash.
 SnapshotReport delete_snapshot(Tree& tree, const std::string& path);
 // Freezes `restored`, a copy of `deleted`, if that was a whole snapshot.
-void refreeze_snapshot(Db& db, const Inode& deleted, Ino restored);
+void refreeze_snapshot(TreeEdit& edit, const Inode& deleted, Ino restored);
 
 }  // namespace ckptfs::ops

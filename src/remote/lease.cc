@@ -17,7 +17,7 @@ namespace ckptfs::remote {
 namespace {
 
 constexpr const char* kLocksFolder = "locks";
-constexpr std::chrono::seconds kRenewalPeriod{30};
+constexpr Time kRenewalPeriod = 30 * kSecond;
 // The gap between these two is longer than any request that its holder may have under way.
 constexpr Time kHolderTrustsFor = 120 * kSecond;
 constexpr Time kRivalsRespectFor = 300 * kSecond;
@@ -46,7 +46,7 @@ std::string_view word_for(Lease::Purpose purpose) {
 class LockNames {
  public:
   std::string take(Lease::Purpose purpose) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     return *held_
                 .insert(fmt::format("{}-{}-{}-{:x}.lock", word_for(purpose), this_machine(),
                                     getpid(), ++last_number_))
@@ -54,7 +54,7 @@ class LockNames {
   }
 
   void give_back(const std::string& name) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     held_.erase(name);
   }
 
@@ -65,14 +65,14 @@ class LockNames {
     if (parts.size() != 4 || parts[1] != this_machine()) return false;
     std::from_chars(parts[2].data(), parts[2].data() + parts[2].size(), process);
     if (process != getpid()) return process > 0 && kill(process, 0) != 0 && errno == ESRCH;
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     return !held_.contains(name);
   }
 
  private:
-  std::mutex mutex_;
-  std::set<std::string> held_;
-  uint64_t last_number_ = 0;
+  Mutex mutex_;
+  std::set<std::string> held_ GUARDED_BY(mutex_);
+  uint64_t last_number_ GUARDED_BY(mutex_) = 0;
 };
 
 LockNames& lock_names() {
@@ -87,8 +87,9 @@ Lease::Lease(Remote& remote, Purpose purpose, Time patience)
   try {
     const Time deadline = since_boot() + patience;
     for (std::chrono::milliseconds pause{50};; pause = std::min(2 * pause, decltype(pause){1000})) {
+      const Time asked = Os::real().now();
       renew();
-      if (!has_rival()) break;
+      if (!has_rival(asked)) break;
       if (since_boot() >= deadline) {
         fail(EBUSY, "{} is at work on {}; try again later. One that died is waited for 5 minutes",
              purpose == Purpose::push ? "`ckptfs gc --remote`" : "a push", remote.url());
@@ -98,7 +99,14 @@ Lease::Lease(Remote& remote, Purpose purpose, Time patience)
       std::this_thread::sleep_for(pause);
     }
     has_lapsed_ = false;
-    renewer_ = std::thread([this] { keep_renewing(); });
+    renewer_.start(kRenewalPeriod, [this] {
+      try {
+        renew();
+      } catch (const std::exception& error) {
+        log_error(fmt::format("cannot renew the lock on {}: {}", remote_.url(), error.what()));
+      }
+      return kRenewalPeriod;
+    });
   } catch (const Error& error) {
     // A write that was cancelled may have arrived all the same.
     release(error.code() == ECANCELED || (error.code() != EREMOTEIO && renewed_ != 0));
@@ -107,12 +115,7 @@ Lease::Lease(Remote& remote, Purpose purpose, Time patience)
 }
 
 Lease::~Lease() {
-  {
-    const std::lock_guard lock(mutex_);
-    is_ending_ = true;
-  }
-  ending_.notify_all();
-  renewer_.join();
+  renewer_.stop();
   release(true);
 }
 
@@ -131,18 +134,21 @@ void Lease::release(bool removes_lock) noexcept {
 void Lease::renew() {
   const Time start = since_boot();
   remote_.objects().put(join_path(kLocksFolder, name_), bytes_of("ckptfs\n"));
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   has_lapsed_ = has_lapsed_ || since_boot() - renewed_ > kHolderTrustsFor;
   renewed_ = start;
 }
 
-bool Lease::has_rival() {
+bool Lease::has_rival(Time asked) {
   const std::vector<ObjectInfo> locks = remote_.objects().list(kLocksFolder);
   const auto own = std::ranges::find(locks, name_, &ObjectInfo::name);
   if (own == locks.end()) {
     fail(ENOTSUP, "{} does not list what was just written to it, so it cannot be used safely",
          remote_.url());
   }
+  // The remote stamped the lock between then and now, and S3 rounds that down to a second.
+  const Time ahead = asked - own->modified - kSecond;
+  remote_.clock_skew = ahead > 0 ? ahead : std::min<Time>(0, Os::real().now() - own->modified);
   bool found = false;
   for (const ObjectInfo& lock : locks) {
     const bool is_ours = lock.name.starts_with("push-") || lock.name.starts_with("gc-");
@@ -157,21 +163,8 @@ bool Lease::has_rival() {
   return found;
 }
 
-void Lease::keep_renewing() {
-  std::unique_lock lock(mutex_);
-  while (!ending_.wait_for(lock, kRenewalPeriod, [this] { return is_ending_; })) {
-    lock.unlock();
-    try {
-      renew();
-    } catch (const std::exception& error) {
-      log_error(fmt::format("cannot renew the lock on {}: {}", remote_.url(), error.what()));
-    }
-    lock.lock();
-  }
-}
-
 void Lease::require_held() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (has_lapsed_ || since_boot() - renewed_ > kHolderTrustsFor) {
     fail(EREMOTEIO, "the lock on {} could not be renewed in time; run this again", remote_.url());
   }

@@ -1,10 +1,12 @@
 #pragma once
 
-#include <condition_variable>
-
+#include "base/background.h"
 #include "remote/remote.h"
 
 namespace ckptfs::remote {
+
+// Longer than the lease of a collector that has died.
+inline constexpr Time kPushPatience = 360 * kSecond;
 
 // Keeps pushes and collections apart, on any number of machines. Each writes a lock object and then
 // lists the others', so at least one of two sees the other. Thread-safe. It borrows the remote.
@@ -23,20 +25,19 @@ class Lease {
 
  private:
   void renew();
-  bool has_rival();
-  void keep_renewing();
+  // `asked` is this machine's time just before the lock was written.
+  bool has_rival(Time asked);
+
   void release(bool removes_lock) noexcept;
 
   Remote& remote_;
   const Purpose purpose_;
   const std::string name_;
 
-  std::mutex mutex_;
-  std::condition_variable ending_;
-  bool is_ending_ = false;
-  bool has_lapsed_ = false;
-  Time renewed_ = 0;
-  std::thread renewer_;
+  Mutex mutex_;
+  bool has_lapsed_ GUARDED_BY(mutex_) = false;
+  Time renewed_ GUARDED_BY(mutex_) = 0;
+  RepeatingTask renewer_;
 };
 
 }  // namespace ckptfs::remote

@@ -1,10 +1,14 @@
 #include "remote/remote.h"
 
 #include <algorithm>
+#include <charconv>
+#include <random>
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "remote/objects/object_parity.h"
 
 namespace ckptfs::remote {
 namespace {
@@ -12,32 +16,47 @@ namespace {
 constexpr unsigned kParallelRequests = 12;
 constexpr std::chrono::seconds kLeftLockPatience{2};
 constexpr const char* kMarkerKey = "ckptfs-remote";
-constexpr std::string_view kMarkerText = "ckptfs remote format 1\n";
+constexpr std::string_view kMarkerText = "ckptfs remote format 2\n";
+constexpr std::string_view kFormat1MarkerText = "ckptfs remote format 1\n";
+// Stores knew the remote by its URL before it had an id.
+constexpr const char* kUpgradedId = "upgraded";
+constexpr const char* kRepairAdvice =
+    "`ckptfs verify --repair --remote REMOTE` on a store that has the data puts it back";
 
-struct ShelfNames {
+struct KindNames {
   const char* folder;
   std::string_view suffix;  // so that collection takes nothing else for its own
 };
 
-ShelfNames names_of_shelf(Shelf shelf) {
-  constexpr std::array<ShelfNames, 3> kNames{
-      {{"tags", ".tag"}, {"files", ".file"}, {"data", ".blocks"}}};
-  return kNames.at(static_cast<size_t>(shelf));
+KindNames names_of_kind(ObjectKind kind) {
+  constexpr std::array<KindNames, 6> kNames{{{"log", ".log"},
+                                             {"files", ".file"},
+                                             {"data", ".blocks"},
+                                             {"tags", ".tag"},
+                                             {"parity", ".parity"},
+                                             {"damaged", ".mark"}}};
+  return kNames.at(static_cast<size_t>(kind));
 }
 
-std::string key_on_shelf(Shelf shelf, const Digest& name) {
-  const ShelfNames names = names_of_shelf(shelf);
+std::string key_of(ObjectKind kind, const Digest& name) {
+  const KindNames names = names_of_kind(kind);
   return fmt::format("{}/{}{}", names.folder, name.hex(), names.suffix);
 }
 
-template <typename Record>
-Record parse_fetched(const Buffer& bytes, const std::string& url) {
-  try {
-    return Record::parse(bytes.view());
-  } catch (const Error& error) {
-    if (!error.is_damage()) throw;
-    fail_damaged("{} cannot be used: {}", url, error.what());
-  }
+std::string name_in_cache(ObjectKind kind, const Digest& name) {
+  return name.hex() + std::string(names_of_kind(kind).suffix);
+}
+
+bool is_marker_of_some_format(std::string_view text) {
+  constexpr std::string_view kStart = "ckptfs remote format ";
+  return text.starts_with(kStart) &&
+         text.find_first_not_of("0123456789", kStart.size()) == text.find('\n', kStart.size() + 1);
+}
+
+Buffer copy_of(ByteView bytes) {
+  Buffer copy(bytes.size());
+  copy_bytes(bytes, copy.data());
+  return copy;
 }
 
 }  // namespace
@@ -51,124 +70,248 @@ Remote::Remote(std::string url, std::unique_ptr<ObjectStore> objects, FetchCache
       cache_(cache),
       pool_(kParallelRequests, ThreadPool::Priority::normal) {}
 
-uint64_t Remote::id() const {
+uint64_t Remote::url_key() const {
   return hash64(url_);
 }
 
-void Remote::connect(bool create) {
+void Remote::add_id() {
+  std::random_device random;
+  objects_->put(fmt::format("ids/{:08x}{:08x}", random(), random() | 1), bytes_of("ckptfs\n"));
+}
+
+std::vector<uint64_t> Remote::read_ids() {
+  std::vector<uint64_t> ids;
+  bool is_upgraded = false;
+  for (const ObjectInfo& object : objects_->list("ids")) {
+    uint64_t id = 0;
+    std::from_chars(object.name.data(), object.name.data() + object.name.size(), id, 16);
+    if (object.name == fmt::format("{:016x}", id) && id != 0) ids.push_back(id);
+    is_upgraded |= object.name == kUpgradedId;
+  }
+  std::ranges::sort(ids);
+  // One that has lost its ids is still readable.
+  if (is_upgraded || (ids.empty() && !list(ObjectKind::log).empty())) ids.push_back(url_key());
+  return ids;
+}
+
+bool Remote::connect(bool create) {
   std::string marker;
   try {
     marker = text_of(objects_->get(kMarkerKey, kKiB).view());
   } catch (const Error& error) {
-    if (error.code() != ENOENT) throw;
-    if (!create)
-      fail(ENOENT, "nothing has been pushed to {}; check its name, and that its disk is mounted",
-           url_);
-    objects_->put(kMarkerKey, bytes_of(kMarkerText));
-    return;
-  }
-  if (marker == kMarkerText) return;
-  fail(ENOTSUP, "{} is marked \"{}\", but this ckptfs reads remote format 1; install a newer one",
-       url_, marker.substr(0, marker.find('\n')));
-}
-
-std::shared_ptr<const Catalog> Remote::refresh() {
-  const std::lock_guard one_at_a_time(refresh_mutex_);
-  std::shared_ptr<const Catalog> before = catalog();
-  const ObjectSizes listed = list(Shelf::tags);
-  // A folder that is not mounted must not pass for a remote without tags.
-  if (listed.empty()) connect(false);
-  Catalog::Records records;
-  std::vector<Digest> unknown;
-  for (const auto& [name, size] : listed) {
-    if (before && before->records().contains(name)) {
-      records.emplace(name, before->records().at(name));
-    } else {
-      unknown.push_back(name);
+    if (error.code() != ENOENT && !error.is_unreadable()) throw;
+    if (create && error.code() == ENOENT) {
+      write_marker();
+      marker = kMarkerText;
     }
   }
-  std::mutex mutex;
-  std::vector<std::string> damage;
-  pool_.for_each(unknown.size(), [&](size_t index) {
-    const Digest& name = unknown[index];
-    try {
-      const auto bytes = cache_.get(
-          name.hex() + ".tag", [&] { return fetch_whole(Shelf::tags, name, kTagRecordLimit); });
-      auto record = std::make_shared<const TagRecord>(
-          parse_fetched<TagRecord>(*bytes, url_of(Shelf::tags, name)));
-      const std::lock_guard lock(mutex);
-      records.emplace(name, std::move(record));
-    } catch (const Error& error) {
-      if (error.code() == ENOENT) return;  // collected since it was listed
-      if (!error.is_damage()) throw;
-      const std::lock_guard lock(mutex);
-      damage.emplace_back(error.what());
-    }
-  });
-  std::ranges::sort(damage);
-  if (before && before->records() == records && before->damage() == damage) return before;
-  auto after = std::make_shared<const Catalog>(std::move(records), std::move(damage));
-  const std::lock_guard lock(catalog_mutex_);
-  return catalog_ = std::move(after);
-}
-
-std::shared_ptr<const Catalog> Remote::catalog() const {
-  const std::lock_guard lock(catalog_mutex_);
-  return catalog_;
-}
-
-Buffer Remote::fetch_whole(Shelf shelf, const Digest& name, uint64_t size_limit) {
-  Buffer bytes = objects_->get(key_on_shelf(shelf, name), size_limit);
-  bytes_fetched_ += bytes.size();
-  if (Digest::of(bytes.view()) != name) {
-    fail_damaged("{} fails its hash; delete it, and `ckptfs push` from the store that wrote it",
-                 url_of(shelf, name));
+  has_damaged_marker_ = !is_marker_of_some_format(marker) && !read_ids().empty();
+  if (has_damaged_marker_) marker = kMarkerText;
+  if (!marker.empty() && marker != kMarkerText && marker != kFormat1MarkerText) {
+    fail(ENOTSUP,
+         "{} is marked \"{}\", but this ckptfs reads remote formats 1 and 2; install a newer one",
+         url_, marker.substr(0, marker.find('\n')));
   }
+  std::vector<uint64_t> found;
+  if (!marker.empty()) found = marker == kMarkerText ? read_ids() : std::vector{url_key()};
+  const bool is_new = found.empty();
+  if (is_new && !create) {
+    fail(ENOENT, "nothing has been pushed to {}; check its name, and that its disk is mounted",
+         url_);
+  }
+  if (is_new) {
+    add_id();
+    found = read_ids();
+  }
+  const auto known = ids_.lock();
+  if (!known->empty() && std::ranges::find_first_of(found, *known) == found.end()) {
+    fail(ESTALE, "{} has been replaced by another remote; mount again", url_);
+  }
+  *known = std::move(found);
+  is_format_1_ = marker == kFormat1MarkerText;
+  return is_new;
+}
+
+void Remote::write_marker() {
+  objects_->put(kMarkerKey, bytes_of(kMarkerText));
+  has_damaged_marker_ = false;
+}
+
+void Remote::mark_upgraded() {
+  objects_->put(join_path("ids", kUpgradedId), bytes_of("ckptfs\n"));
+  add_id();
+  write_marker();
+  connect(false);
+}
+
+std::optional<Buffer> Remote::get_if_sound(ObjectKind kind, const Digest& name,
+                                           uint64_t size_limit) {
+  try {
+    Buffer bytes = objects_->get(key_of(kind, name), size_limit);
+    bytes_fetched_ += bytes.size();
+    if (Digest::of(bytes.view()) == name) return bytes;
+  } catch (const Error& error) {
+    if (!error.is_unreadable()) throw;
+  }
+  return std::nullopt;
+}
+
+// The cache keeps it as an empty entry, so that it outlasts the mount.
+std::string Remote::damage_mark(ObjectKind kind, const Digest& name) const {
+  return fmt::format("{}-damaged-{:016x}", name_in_cache(kind, name), url_key());
+}
+
+bool Remote::is_known_damaged(ObjectKind kind, const Digest& name) {
+  return marks_.lock()->contains(name) || cache_.has(damage_mark(kind, name));
+}
+
+void Remote::clear_damage(ObjectKind kind, const Digest& name) {
+  cache_.forget(damage_mark(kind, name), true);
+  if (marks_.lock()->erase(name) > 0) remove(ObjectKind::mark, name);
+}
+
+void Remote::publish_damage() {
+  const std::set<Digest> lost = *found_lost_.lock();
+  try {
+    for (const Digest& name : lost)
+      objects_->put(key_of(ObjectKind::mark, name), bytes_of("lost\n"));
+  } catch (const Error& error) {
+    log_error(fmt::format("cannot mark the damage for other nodes: {}", error.what()));
+  }
+}
+
+void Remote::load_marks() {
+  ObjectSizes marks = list(ObjectKind::mark);
+  *marks_.lock() = std::move(marks);
+}
+
+Buffer Remote::get_mended(ObjectKind kind, const Digest& name) {
+  std::optional<Buffer> bytes = mend_object(*objects_, key_of(kind, name), name);
+  if (!bytes) {
+    cache_.get(damage_mark(kind, name), [] { return Buffer(); });
+    found_lost_.lock()->insert(name);
+    fail_damaged("{} fails its hash, and parity cannot mend it; {}", url_of(kind, name),
+                 kRepairAdvice);
+  }
+  bytes_fetched_ += bytes->size();
+  return std::move(*bytes);
+}
+
+Buffer Remote::mend_for_reader(ObjectKind kind, const Digest& name) {
+  Buffer bytes = get_mended(kind, name);
+  const bool is_news = mended_.lock()->insert({kind, name}).second;
+  if (is_news && on_mended_in_read) on_mended_in_read(url_of(kind, name));
   return bytes;
 }
 
-void Remote::fail_missing(Shelf shelf, const Digest& name) {
-  connect(false);
-  fail_damaged("{} is missing; `ckptfs push` from a store that has the file puts it back",
-               url_of(shelf, name));
-}
-
-FileRecord Remote::file_record(const Digest& name) {
-  const auto fetch = [&] {
-    try {
-      return fetch_whole(Shelf::files, name, kFileRecordLimit);
-    } catch (const Error& error) {
-      if (error.code() != ENOENT) throw;
-    }
-    fail_missing(Shelf::files, name);
-  };
-  return parse_fetched<FileRecord>(*cache_.get(name.hex() + ".file", fetch),
-                                   url_of(Shelf::files, name));
-}
-
-void Remote::cache_file_records(const std::vector<Digest>& names) {
-  pool_.for_each(names.size(), [&](size_t index) {
-    try {
-      if (!cache_.has(names[index].hex() + ".file")) file_record(names[index]);
-    } catch (const Error& error) {
-      if (!error.is_damage()) throw;
-    }
+FetchCache::Fetched Remote::fetch(ObjectKind kind, const Digest& name, uint64_t size_limit) {
+  return cache_.get(name_in_cache(kind, name), [&] {
+    std::optional<Buffer> bytes = get_if_sound(kind, name, size_limit);
+    return bytes ? std::move(*bytes) : mend_for_reader(kind, name);
   });
 }
 
-Buffer Remote::fetch_range(const Digest& data, Range range) {
-  try {
-    Buffer bytes = objects_->get_range(key_on_shelf(Shelf::data, data), range);
-    bytes_fetched_ += bytes.size();
-    return bytes;
-  } catch (const Error& error) {
-    if (error.code() != ENOENT) throw;
+std::string Remote::mend(ObjectKind kind, const Digest& name) {
+  mended_.lock()->erase({kind, name});
+  const std::optional<Buffer> sound = get_if_sound(kind, name, kLogRecordLimit);
+  if (!sound) {
+    const bool is_cached = cache_.has(name_in_cache(kind, name));
+    const FetchCache::Fetched good =
+        cache_.get(name_in_cache(kind, name), [&] { return get_mended(kind, name); });
+    put(kind, name, good->view());
+    return fmt::format("mended {} from {}", url_of(kind, name),
+                       is_cached ? "a copy" : "its parity");
   }
-  fail_missing(Shelf::data, data);
+  clear_damage(kind, name);
+  const ParityState parity = check_parity(*objects_, name);
+  if (parity != ParityState::whole) bytes_sent_ += put_parity(*objects_, name, sound->view());
+  if (parity != ParityState::damaged) return "";
+  return fmt::format("wrote the parity of {} anew", url_of(kind, name));
 }
 
-ObjectSizes Remote::list(Shelf shelf) {
-  const ShelfNames names = names_of_shelf(shelf);
+std::vector<std::string> Remote::damaged_parity() {
+  std::vector<Digest> names;
+  for (const auto& [name, size] : list(ObjectKind::parity)) names.push_back(name);
+  std::vector<std::string> problems(names.size());
+  pool_.for_each(names.size(), [&](size_t i) {
+    if (check_parity(*objects_, names[i]) == ParityState::damaged)
+      problems[i] = url_of(ObjectKind::parity, names[i]) + " is damaged";
+  });
+  std::erase(problems, "");
+  return problems;
+}
+
+std::string Remote::set_aside(ObjectKind kind, const Digest& name) {
+  const std::string key = join_path("damaged", name_in_cache(kind, name));
+  try {
+    objects_->put(key, objects_->get(key_of(kind, name), kLogRecordLimit).view());
+  } catch (const Error& error) {
+    if (!error.is_unreadable()) throw;  // Otherwise there is nothing to keep.
+  }
+  remove(kind, name);
+  return join_path(url_, key);
+}
+
+void Remote::forget(ObjectKind kind, const Digest& name) {
+  cache_.forget(name_in_cache(kind, name));
+}
+
+void Remote::fail_missing(ObjectKind kind, const Digest& name) {
+  connect(false);
+  fail_damaged("{} is missing; {}", url_of(kind, name), kRepairAdvice);
+}
+
+FileRecord Remote::file_record(const FileRef& file) {
+  FetchCache::Fetched object;
+  try {
+    object = fetch(ObjectKind::files, file.object, kFileRecordLimit);
+  } catch (const Error& error) {
+    if (error.code() != ENOENT) throw;
+    fail_missing(ObjectKind::files, file.object);
+  }
+  if (file.offset > object->size() || file.size > object->size() - file.offset) {
+    fail_damaged("{} lacks a record that the log names", url_of(ObjectKind::files, file.object));
+  }
+  return parse<FileRecord>(
+      ObjectKind::files, file.object,
+      file.size == 0 ? object->view() : object->view().subspan(file.offset, file.size));
+}
+
+bool Remote::has(ObjectKind kind, const Digest& name, uint64_t size) {
+  if (is_known_damaged(kind, name)) return false;
+  try {
+    size == 0 ? objects_->get(key_of(kind, name), 0)
+              : objects_->get_range(key_of(kind, name), {size - 1, size});
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != ENOENT && !error.is_unreadable()) throw;
+    return false;
+  }
+}
+
+Buffer Remote::fetch_range(const Digest& data, Range range,
+                           const std::function<bool(ByteView)>& is_sound) {
+  constexpr ObjectKind kData = ObjectKind::data;
+  try {
+    Buffer bytes = objects_->get_range(key_of(kData, data), range);
+    bytes_fetched_ += bytes.size();
+    if (is_sound(bytes.view())) return bytes;
+  } catch (const Error& error) {
+    if (error.code() == ENOENT) fail_missing(kData, data);
+    if (!error.is_unreadable()) throw;
+  }
+  // Each remote has its own entry, so that this one's damage is noted.
+  const FetchCache::Fetched whole =
+      cache_.get(fmt::format("{}-mended-{:016x}", name_in_cache(kData, data), url_key()),
+                 [&] { return mend_for_reader(kData, data); });
+  if (range.end > whole->size() || !is_sound(whole->view().subspan(range.begin, range.size()))) {
+    fail_damaged("{} lacks at byte {} what a file's record says", url_of(kData, data), range.begin);
+  }
+  return copy_of(whole->view().subspan(range.begin, range.size()));
+}
+
+ObjectSizes Remote::list(ObjectKind kind) {
+  const KindNames names = names_of_kind(kind);
   ObjectSizes sizes;
   for (const ObjectInfo& object : objects_->list(names.folder)) {
     if (!object.name.ends_with(names.suffix)) continue;
@@ -179,24 +322,25 @@ ObjectSizes Remote::list(Shelf shelf) {
   return sizes;
 }
 
-void Remote::put(Shelf shelf, const Digest& name, ByteView bytes) {
-  objects_->put(key_on_shelf(shelf, name), bytes);
+void Remote::put(ObjectKind kind, const Digest& name, ByteView bytes) {
+  // First, so that an object that is there has it.
+  bytes_sent_ += put_parity(*objects_, name, bytes);
+  objects_->put(key_of(kind, name), bytes);
   bytes_sent_ += bytes.size();
-  if (shelf == Shelf::data) return;
+  clear_damage(kind, name);
   // The next push builds on it.
-  cache_.get(name.hex() + std::string(names_of_shelf(shelf).suffix), [&] {
-    Buffer copy(bytes.size());
-    copy_bytes(bytes, copy.data());
-    return copy;
-  });
+  if (kind != ObjectKind::data)
+    cache_.get(name_in_cache(kind, name), [&] { return copy_of(bytes); });
 }
 
-void Remote::remove(Shelf shelf, const Digest& name) {
-  objects_->remove(key_on_shelf(shelf, name));
+void Remote::remove(ObjectKind kind, const Digest& name) {
+  objects_->remove(key_of(kind, name));
+  // Collection finds the parity of the other kinds by listing it.
+  if (kind == ObjectKind::log) objects_->remove(parity_key(name));
 }
 
-std::string Remote::url_of(Shelf shelf, const Digest& name) const {
-  return join_path(url_, key_on_shelf(shelf, name));
+std::string Remote::url_of(ObjectKind kind, const Digest& name) const {
+  return join_path(url_, key_of(kind, name));
 }
 
 void Remote::cancel() {
@@ -214,17 +358,16 @@ void Remote::require_uncancelled() const {
 }
 
 void Remote::leave_lock(std::string key) {
-  const std::lock_guard lock(left_locks_mutex_);
-  left_locks_.push_back(std::move(key));
+  left_locks_.lock()->push_back(std::move(key));
 }
 
 void Remote::remove_left_locks() {
-  const std::lock_guard lock(left_locks_mutex_);
-  if (left_locks_.empty()) return;
+  const auto keys = left_locks_.lock();
+  if (keys->empty()) return;
   objects_->resume();
   // Its failure is dropped: the lock then expires.
-  const std::future<void> removal = std::async(std::launch::async, [this] {
-    for (const std::string& key : std::exchange(left_locks_, {})) objects_->remove(key);
+  const std::future<void> removal = std::async(std::launch::async, [&] {
+    for (const std::string& key : std::exchange(*keys, {})) objects_->remove(key);
   });
   removal.wait_for(kLeftLockPatience);
   objects_->cancel();

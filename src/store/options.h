@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 
@@ -7,8 +8,13 @@
 
 namespace ckptfs {
 
-struct Core;
 class RemoteFiles;
+class Store;
+
+// Free space that writers may not take, so that packing and collection can always work.
+inline uint64_t disk_reserve(const DiskSpace& space) {
+  return std::clamp(space.total / 16, 2 * kMiB, 256 * kMiB);
+}
 
 inline constexpr uint32_t kKeepAll = UINT32_MAX;
 
@@ -30,7 +36,7 @@ struct StoreOptions {
   std::optional<uint32_t> keep;  // unset: as the store remembers
   std::optional<Time> trash;
   // Without it, files that are only on a remote cannot be read.
-  std::function<std::unique_ptr<RemoteFiles>(Core&)> make_remote_files;
+  std::function<std::unique_ptr<RemoteFiles>(Store&)> make_remote_files;
 };
 
 }  // namespace ckptfs

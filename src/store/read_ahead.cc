@@ -15,7 +15,7 @@ constexpr size_t kMostDeliveredRanges = 8192;
 }  // namespace
 
 std::vector<Range> ReadAhead::advise(Range read, uint64_t reach) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   // A read that comes again shows that nobody kept the earlier ones.
   if (delivered_.outside(read).empty() || delivered_.range_count() >= kMostDeliveredRanges) {
     delivered_ = {};

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <array>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "base/range_set.h"
 
 namespace ckptfs {
@@ -28,10 +28,10 @@ class ReadAhead {
   };
 
   const uint64_t limit_;
-  std::mutex mutex_;
-  std::array<Run, 8> runs_{};
-  uint64_t clock_ = 0;
-  RangeSet delivered_;
+  Mutex mutex_;
+  std::array<Run, 8> runs_ GUARDED_BY(mutex_){};
+  uint64_t clock_ GUARDED_BY(mutex_) = 0;
+  RangeSet delivered_ GUARDED_BY(mutex_);
 };
 
 }  // namespace ckptfs

@@ -10,11 +10,20 @@ namespace ckptfs {
 // Called from any thread, one call at a time, as long work advances. Throwing cancels the wait.
 using Progress = std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
 
+// Called often during long work, from any thread, with the bytes just dealt with. It throws to
+// stop the work.
+using Heartbeat = std::function<void(uint64_t bytes)>;
+
 // A large file that is stored without tensor coding.
 struct UncodedFile {
   std::string path;
   uint64_t size = 0;
   std::string reason;
+};
+
+struct Repair {
+  int64_t time = 0;  // in nanoseconds since 1970
+  std::string text;
 };
 
 struct Status {
@@ -31,6 +40,7 @@ struct Status {
   bool throttling = false;         // writers are waiting for packing to catch up
   uint64_t blocks_decoded = 0;     // for readers, since the store was opened
   std::vector<UncodedFile> uncoded;
+  std::vector<Repair> repairs;      // the latest, oldest first
   std::vector<std::string> errors;  // from background work, while their cause lasts
 };
 

@@ -1,5 +1,6 @@
 #include "vfs/handles.h"
 
+#include "base/error.h"
 #include "base/log.h"
 
 namespace ckptfs {
@@ -7,37 +8,40 @@ namespace {
 
 class StoredHandle final : public Handle {
  public:
-  StoredHandle(Store& store, std::shared_ptr<OpenFile> file, bool writable)
-      : store_(store), file_(std::move(file)), writable_(writable) {}
+  StoredHandle(Tree& tree, Ino ino, std::shared_ptr<OpenFile> file, bool writable)
+      : tree_(tree), ino_(ino), file_(std::move(file)), writable_(writable) {
+    if (writable_) ++file_->writers;
+  }
 
   ~StoredHandle() override {
     try {
       // Pages of a shared mapping arrive after the last close().
-      if (writable_) file_->flush();
+      flush();
     } catch (const std::exception& error) {
       log_error(fmt::format("closing a file: {}", error.what()));
     }
+    if (writable_) --file_->writers;
   }
 
   Slices read(uint64_t offset, uint64_t size) override {
-    const std::shared_ptr<Content> content = file_->content();
-    if (!content) return {};
-    if (!has_read_.test_and_set()) store_.contents.note_read(content->id());
-    return content->read_slices(offset, size, &ahead_);
+    const std::shared_ptr<const FileView> view = file_->view();
+    if (!view) return {};
+    if (!has_read_.test_and_set()) file_->note_read();
+    return view->read_slices(offset, size, &ahead_);
   }
 
   void write(uint64_t offset, ByteView bytes) override {
     require_writable();
-    file_->write(writer_, offset, bytes);
+    if (file_->write(writer_, offset, bytes)) announce();
   }
 
   uint64_t copy_from(Handle& source, uint64_t from, uint64_t to, uint64_t size) override {
     require_writable();
     const auto* stored = dynamic_cast<const StoredHandle*>(&source);
-    if (stored != nullptr && &stored->store_ == &store_ && from == to) {
-      const std::shared_ptr<Content> content = stored->file_->content();
+    if (stored != nullptr && &stored->tree_ == &tree_ && from == to) {
       const Range range{from, from + std::min(size, UINT64_MAX - from)};
-      const uint64_t shared = content ? file_->share(writer_, *content, range) : 0;
+      const uint64_t shared = file_->share(writer_, *stored->file_, range);
+      if (shared > 0) announce();
       if (shared > 0) return shared;
     }
     return Handle::copy_from(source, from, to, size);
@@ -46,12 +50,14 @@ class StoredHandle final : public Handle {
   void truncate(uint64_t size) override {
     require_writable();
     file_->truncate(writer_, size);
+    announce();
   }
 
   void flush() override {
-    if (writable_) file_->flush();
+    if (writable_ && file_->flush()) announce();
   }
 
+  void mark_interrupted() override { file_->mark_interrupted(); }
   void sync() override { file_->sync(); }
 
  private:
@@ -59,7 +65,10 @@ class StoredHandle final : public Handle {
     if (!writable_) fail(EBADF, "the file is not open for writing");
   }
 
-  Store& store_;
+  void announce() { tree_.changes().announce(Change::Kind::bytes, ino_); }
+
+  Tree& tree_;
+  const Ino ino_;
   const std::shared_ptr<OpenFile> file_;
   const bool writable_;
   OpenFile::Writer writer_;  // guarded by the file
@@ -103,8 +112,9 @@ uint64_t Handle::copy_from(Handle& source, uint64_t from, uint64_t to, uint64_t 
   return copied;
 }
 
-std::unique_ptr<Handle> stored_handle(Store& store, std::shared_ptr<OpenFile> file, bool writable) {
-  return std::make_unique<StoredHandle>(store, std::move(file), writable);
+std::unique_ptr<Handle> stored_handle(Tree& tree, Ino ino, std::shared_ptr<OpenFile> file,
+                                      bool writable) {
+  return std::make_unique<StoredHandle>(tree, ino, std::move(file), writable);
 }
 
 std::unique_ptr<Handle> virtual_handle(std::shared_ptr<const VirtualNode> node) {

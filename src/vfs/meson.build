@@ -1,7 +1,4 @@
-subdir('joined')
-subdir('virtual')
 vfs_lib = static_library('vfs',
-  'handles.cc', 'name_changes.cc', 'open_file.cc', 'tree.cc', 'virtual_inodes.cc', virtual_sources,
-  joined_sources,
-  dependencies: [store, json])
+  'handles.cc', 'paths.cc', 'trash.cc', 'tree.cc', 'tree_edit.cc', 'virtual_inodes.cc',
+  dependencies: [store])
 vfs = declare_dependency(link_with: vfs_lib, dependencies: [store])

@@ -6,22 +6,13 @@
 #include <string_view>
 #include <vector>
 
-#include "store/file_view.h"
-#include "store/inode.h"
-#include "store/options.h"
-#include "store/status.h"
+#include "store/store.h"
+#include "vfs/tree_edit.h"
+#include "vfs/virtual_node.h"
 
 namespace ckptfs {
 
-class Store;
-
-struct NewNode {
-  uint32_t mode = 0;  // with the type bits
-  uint32_t uid = 0;
-  uint32_t gid = 0;
-  uint64_t device = 0;
-  std::string target;  // for a symbolic link
-};
+class VirtualInodes;
 
 struct AttributeChange {
   std::optional<uint32_t> mode;
@@ -45,22 +36,31 @@ class Handle {
   // is 0 only at the source's end. A whole file is shared, not copied, even if it comes in parts.
   virtual uint64_t copy_from(Handle& source, uint64_t from, uint64_t to, uint64_t size);
   virtual void truncate(uint64_t size) = 0;
+  // For a copy of a file that was interrupted: the next flush() records this one as such too.
+  virtual void mark_interrupted() {}
   // For each close(): what was written now survives the death of this process.
   virtual void flush() = 0;
   // For fsync(): what was written, and the file's names, now survive power loss.
   virtual void sync() = 0;
 };
 
-// A store as a POSIX file tree, with no mount needed. Thread-safe. Failures throw Error with the
+// A store as a POSIX file tree, with no mount needed. Every change of a name or a file passes
+// through it, and is announced on changes(). Thread-safe. Failures throw Error with the
 // errno that a plain folder would give. It checks no permissions: the kernel does.
 class Tree {
  public:
   // Opens the store, as its only owner, and recovers from any crash. Throws EBUSY when another
   // process owns it, and ENOENT when there is none and `options.create` is off.
-  Tree(const std::string& store_path, const StoreOptions& options);
+  // Without `open_hidden`, folders have no .params, .views or .history.
+  Tree(const std::string& store_path, const StoreOptions& options,
+       OpenHiddenDirectory open_hidden = nullptr);
   // Makes closed files durable, but leaves their packing to the next owner.
   ~Tree();
 
+  Store& store() { return store_; }
+  ChangeFeed& changes() { return changes_; }
+
+  // `name` may be "..".
   std::optional<Inode> lookup(Ino directory, std::string_view name);
   // `path` starts at the root, and "" is the root. Symbolic links are not followed.
   std::optional<Inode> resolve(std::string_view path);
@@ -75,8 +75,12 @@ class Tree {
   void retain(Ino ino);
   void release(Ino ino, uint64_t references);
 
+  // Makes several changes as one. `change` may be run twice, as for Store::write(), and must read
+  // no file's bytes, since every other change waits for it.
+  void edit(const std::function<void(TreeEdit&)>& change);
+
   // Makes a file, folder, symbolic link or special file.
-  Inode make(Ino directory, std::string_view name, const NewNode& node);
+  Inode make(Ino directory, std::string_view name, const Inode& node);
   Inode link(Ino ino, Ino directory, std::string_view name);
   void unlink(Ino directory, std::string_view name);
   void remove_directory(Ino directory, std::string_view name);
@@ -93,7 +97,7 @@ class Tree {
 
   // Heeds the access mode and O_TRUNC.
   std::unique_ptr<Handle> open(Ino ino, int flags);
-  // The present bytes of a stored regular file.
+  // The present bytes of a regular file that is stored or in .history.
   std::shared_ptr<const FileView> view(Ino ino);
 
   // Virtual inodes (.params and all below it) are read-only and come and go with other files, so
@@ -101,20 +105,21 @@ class Tree {
   static bool is_virtual(Ino ino) { return (ino >> 62) != 0; }
 
   // For fsync() on a folder: every change of names so far now survives power loss.
-  void sync_names();
+  void sync_names() { store_.sync_names(); }
   // Returns once every closed file is packed and durable, or throws what prevents it.
-  void sync(const Progress& progress = {});
-  // Has the packer take the files under `base` as the bases of the files under `target` that are
-  // not yet packed or not yet written.
-  void prefer_base(Ino target, Ino base);
-
-  DiskSpace space();
-  Status status();
-  Store& store();
+  void sync(const Progress& progress = {}) { store_.sync(progress); }
+  // The same for the files at or below `top` alone.
+  void pack(Ino top, const Progress& progress);
+  uint64_t prefetch_reach() const { return store_.prefetch_reach(); }
+  Status status() { return store_.status(); }
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  std::optional<Inode> lookup(Ino directory, std::string_view name, bool retain);
+  void require_changeable(std::initializer_list<Ino> inodes);
+
+  Store store_;
+  ChangeFeed changes_;
+  const std::unique_ptr<VirtualInodes> virtuals_;
 };
 
 }  // namespace ckptfs

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <unordered_map>
 
+#include "base/mutex.h"
 #include "vfs/virtual_node.h"
 
 namespace ckptfs {
@@ -13,12 +13,16 @@ namespace ckptfs {
 // otherwise just its name is remembered, for a while, and it is made again on demand. Thread-safe.
 class VirtualInodes {
  public:
-  explicit VirtualInodes(Tree& tree) : tree_(tree) {}
+  VirtualInodes(Tree& tree, OpenHiddenDirectory open_hidden)
+      : tree_(tree), open_hidden_(open_hidden) {}
 
-  // `directory` is virtual, or `name` is a hidden name.
+  // `directory` is virtual, or `name` is a hidden name or .history.
   std::optional<Inode> lookup(Ino directory, std::string_view name, bool retain);
   std::vector<DirectoryEntry> list(Ino directory);
-  std::shared_ptr<const VirtualNode> node(Ino ino);
+  // A file's node, which holds its bytes.
+  std::shared_ptr<const VirtualNode> open(Ino ino);
+  // Throws EINVAL for a file that is computed.
+  std::shared_ptr<const FileView> view(Ino ino);
   Inode attributes(Ino ino) { return entry(ino).attributes; }
   Ino parent_of(Ino ino) { return entry(ino).parent; }
 
@@ -37,13 +41,16 @@ class VirtualInodes {
   };
 
   Entry entry(Ino ino);
+  std::shared_ptr<const VirtualNode> node(Ino ino);
   std::shared_ptr<const VirtualNode> make(Ino directory, std::string_view name);
 
   Tree& tree_;
-  std::mutex mutex_;
-  std::unordered_map<Ino, Entry> entries_;
-  std::unordered_map<Ino, std::shared_ptr<const VirtualNode>> nodes_;  // of retained entries
-  std::deque<Ino> unretained_;                                         // oldest first
+  const OpenHiddenDirectory open_hidden_;
+  Mutex mutex_;
+  std::unordered_map<Ino, Entry> entries_ GUARDED_BY(mutex_);
+  // Those of retained entries.
+  std::unordered_map<Ino, std::shared_ptr<const VirtualNode>> nodes_ GUARDED_BY(mutex_);
+  std::deque<Ino> unretained_ GUARDED_BY(mutex_);  // oldest first
 };
 
 }  // namespace ckptfs

@@ -30,8 +30,8 @@ TEST(RangeSet, AgreesWithOneFlagPerOffset) {
     SCOPED_TRACE(step);
     const uint64_t begin = random() % kSpan;
     const bool erases = random() % 10 == 0;
-    const uint64_t end = erases ? kSpan : std::min(kSpan, begin + random() % 12);
-    erases ? set.erase_from(begin) : set.add({begin, end});
+    const uint64_t end = std::min(kSpan, begin + random() % (erases ? kSpan : 12));
+    erases ? set.erase({begin, end}) : set.add({begin, end});
     for (uint64_t offset = begin; offset < end; ++offset) flags[offset] = !erases;
 
     const Range window{random() % kSpan, random() % kSpan};  // empty or reversed too

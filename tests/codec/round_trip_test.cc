@@ -29,9 +29,9 @@ TEST(RoundTrip, DeltasThatWouldNotBeChosen) {
     test::Pair pair = test::arbitrary_pair(seed);
     if (seed % 3 == 0) pair.base = test::random_bytes(pair.base.size(), seed);
     const Change change{element_of(pair.shape.dtype), pair.next, pair.base};
-    Draft dense;
+    Proposal dense;
     write_residuals(change, plan_residuals(change, {50, 7}), dense);
-    const Draft sparse = draft_changed_values(change, changed_positions(change).view());
+    const Proposal sparse = propose_changed_values(change, changed_positions(change).view());
     Bytes decoded = pair.base;
     decode(Coding::dense_delta, pair.shape.dtype, dense.out.bytes(), decoded);
     ASSERT_TRUE(decoded == pair.next);
@@ -77,9 +77,9 @@ TEST(RoundTrip, StreamsOfAnySkewAndLength) {
       for (uint8_t& symbol : symbols) symbol = static_cast<uint8_t>(250 + distribution(random));
       // Sorted symbols give the Huffman decoder's lanes very unequal work.
       if (count % 2 == 1) std::ranges::sort(symbols);
-      Draft draft;
-      write_stream(symbols, draft);
-      WireReader in(draft.out.bytes());
+      Proposal proposal;
+      write_stream(symbols, proposal);
+      WireReader in(proposal.out.bytes());
       EXPECT_TRUE(std::ranges::equal(DecodedStream(in, count).symbols(), symbols))
           << count << " symbols, top share " << top_share;
       EXPECT_TRUE(in.done());

@@ -1,4 +1,4 @@
-#include "formats/npy_header.h"
+#include "formats/npy.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "formats/widen.h"
+#include "formats/floats.h"
 
 #include <gtest/gtest.h>
 

@@ -6,9 +6,11 @@ import json
 import peft
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
 
+from evidence import names_in
 from refusals import refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -137,7 +139,7 @@ def test_what_is_not_computed_is_refused_by_name(mount, plain):
         ({"init_lora_weights": "pissa"}, "pissa"),
         ({"target_parameters": ["experts"]}, "target_parameters"),
         ({"alora_invocation_tokens": [1]}, "alora_invocation_tokens"),
-        ({"use_next_years_variant": True}, "use_next_years_variant"),
+        ({"use_next_years_variant": True, "peft_version": "9.0.0"}, "use_next_years_variant"),
         ({"alpha_pattern": {"(?P<a>q)": 1}}, "(?P<a>q)"),
         ({"use_dora": True}, "layers.0.mlp.up_proj"),
         ({"r": 8}, "rank 4"),
@@ -145,7 +147,7 @@ def test_what_is_not_computed_is_refused_by_name(mount, plain):
     ]:
         file.write_text(json.dumps(config | change))
         assert words in refusal("apply", base, plain, "--into", new)
-    file.write_text(json.dumps(config))
+    file.write_text(json.dumps(config | {"unsloth_fixed": True, "use_cache": True}))
 
     up = "model.layers.0.mlp.up_proj.weight"
     odd = mount.path / "odd.safetensors"
@@ -161,3 +163,77 @@ def test_what_is_not_computed_is_refused_by_name(mount, plain):
     assert not new.exists()
     report = mount.run("apply", odd, plain, "--into", new, "--exclude", "*.0.*", "--json")
     assert len(json.loads(report)["tensors"]) == 2
+
+
+def assert_loads_as_pefts_merge(mount, case, model, config, shard_size="1GB", save=None):
+    base, adapter, new = (mount.path / case / name for name in ("base", "adapter", "new"))
+    if save:
+        save(base)
+    else:
+        model.save_pretrained(base, max_shard_size=shard_size)
+    expected = adapt(model, config, adapter)
+    mount.run("apply", base, adapter, "--into", new)
+    loaded = type(model).from_pretrained(new).state_dict()
+    torch.testing.assert_close(loaded, expected, rtol=1e-5, atol=2e-6, msg=lambda m: f"{case}: {m}")
+    assert names_in(new.parent) == ["adapter", "base", "new"]
+    return json.loads((new / "config.json").read_text())
+
+
+def test_an_adapter_that_retrains_a_tied_weight_unties_it(mount):
+    torch.manual_seed(0)
+    tied, q = llama(tie_word_embeddings=True), {"target_modules": ["q_proj"]}
+    for case, (model, config, stays_tied) in {
+        "embedding": (tied, Lora(modules_to_save=["embed_tokens"], **q), False),
+        "head": (tied, Lora(modules_to_save=["lm_head"], **q), False),
+        "both": (tied, Lora(modules_to_save=["embed_tokens", "lm_head"], **q), False),
+        "mixed": (tied, Lora(modules_to_save=["lm_head"], target_modules=["embed_tokens"]), False),
+        "gpt2": (gpt2(), Lora(modules_to_save=["wte"], target_modules=["c_fc"]), False),
+        "kept": (tied, Lora(modules_to_save=["embed_tokens"], ensure_weight_tying=True, **q), True),
+        "lora": (tied, Lora(target_modules=["embed_tokens"]), True),
+    }.items():
+        size = "8KB" if case == "both" else "1GB"
+        saved = assert_loads_as_pefts_merge(mount, case, model, config, size)
+        assert saved.get("tie_word_embeddings", True) == stays_tied, case
+
+
+def test_a_tied_base_that_stores_both_copies_or_no_head(mount):
+    torch.manual_seed(0)
+    model = gpt2()
+
+    def both(base):
+        model.save_pretrained(base)
+        copies = {name: value.clone() for name, value in model.state_dict().items()}
+        save_file(copies, base / "model.safetensors", {"format": "pt"})
+
+    retrained = {"modules_to_save": ["wte"], "target_modules": ["c_fc"]}
+    for case, (save, config) in {
+        "embedding": (both, Lora(target_modules=["wte"])),
+        "head": (both, Lora(target_modules=["lm_head"])),
+        "retrained": (both, Lora(**retrained)),
+        "bare": (model.transformer.save_pretrained, Lora(**retrained)),
+    }.items():
+        assert_loads_as_pefts_merge(mount, case, model, config, save=save)
+
+
+def test_models_that_are_saved_under_other_names(mount):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
+    text = sizes | {"vocab_size": 40, "num_hidden_layers": 2, "num_key_value_heads": 2}
+    image = sizes | {"num_hidden_layers": 2, "image_size": 16, "patch_size": 8}
+    qwen = {"depth": 1, "embed_dim": 16, "hidden_size": 16, "num_heads": 2}
+    for name, config in {
+        "LlavaForConditionalGeneration": {
+            "text_config": text | {"model_type": "llama"},
+            "vision_config": image | {"model_type": "clip_vision_model"},
+        },
+        "Gemma3ForConditionalGeneration": {
+            "text_config": text | {"head_dim": 8},
+            "vision_config": image,
+            "mm_tokens_per_image": 4,
+        },
+        "Qwen2VLForConditionalGeneration": {"text_config": text, "vision_config": qwen},
+        "ViTForImageClassification": image,
+    }.items():
+        kind = getattr(transformers, name)
+        model = kind(kind.config_class(**config))
+        assert_loads_as_pefts_merge(mount, name, model, Lora(r=2, target_modules="all-linear"))

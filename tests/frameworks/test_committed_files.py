@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from evidence import pack_and_compare
@@ -36,3 +37,16 @@ def test_paddle(mount, plain, run):
 
 def test_orbax(mount, plain):
     copy_and_compare(FIXTURES / "orbax", mount, plain)  # compressed, so it shows no tensors
+
+
+def test_raw_zarr_chunks_follow_their_own_array(mount):
+    """As Orbax saves without compression: far more files of one name and size than are compared."""
+    layers = np.random.default_rng(0).normal(size=(150, 128, 128)).astype(np.float32)
+    for step in (1, 2, 3):
+        layers[:, ::9] *= 1.01
+        for number, values in enumerate(layers):
+            (mount.path / f"{step}/default/layer{number}").mkdir(parents=True)
+            values.tofile(mount.path / f"{step}/default/layer{number}/0.0")
+    mount.remount()
+    status = mount.status()
+    assert status["stored_bytes"] < 0.6 * status["logical_bytes"]

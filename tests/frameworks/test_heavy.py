@@ -61,6 +61,13 @@ def test_orbax_saves_rotates_and_restores(mount):
     run_trainer("orbax", "load", mount.path)
 
 
+def test_orbax_gets_deltas_without_compression(mount):
+    run_trainer("orbax", "save", mount.path, "--raw")
+    mount.remount()
+    status = mount.status()
+    assert status["stored_bytes"] < 0.6 * status["logical_bytes"]
+
+
 def test_flax_files_follow_each_other(mount, plain, monkeypatch):
     monkeypatch.setattr(serialization, "MAX_CHUNK_SIZE", 200_000)
     kernel = np.random.default_rng(0).normal(size=(301, 256)).astype(np.float32)

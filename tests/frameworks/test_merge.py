@@ -348,5 +348,16 @@ def test_latest_prefers_what_a_trainer_saved(mount):
         for pack in (mount.store / "packs").iterdir():
             pack.unlink()
     run(mount, "verify", status=1)
-    passed_over = report(mount, "latest", status=1)["passed_over"]
+    passed_over = report(mount, "latest", status=3)["passed_over"]
     assert any("damaged" in tag["reason"] for tag in passed_over)
+
+
+def test_sparsify_leaves_optimizer_state_alone_unless_asked(mount):
+    for name, value in (("base.pt", 0.0), ("target.pt", 1.0)):
+        state = {"state": {0: {"sum": torch.full((4,), 9 * value)}}}
+        torch.save({"model": {"w": torch.full((4,), value)}, "adagrad": state}, mount.path / name)
+    for new, choice, moved in (("a", [], 0), ("b", ["--include=*"], 9)):
+        run(mount, "sparsify", "base.pt", "target.pt", "--density=1", "--into", new, *choice)
+        result = torch.load(mount.path / new)
+        assert result["model"]["w"].tolist() == [1] * 4
+        assert result["adagrad"]["state"][0]["sum"].tolist() == [moved] * 4

@@ -1,156 +1,45 @@
 """The real binary and real mounts against SeaweedFS, through a relay that can count and hold."""
 
-import contextlib
 import errno
 import json
 import os
 import shutil
 import signal
-import subprocess
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from safetensors.torch import save_file
 
-from mounting import BINARY, Mount, why_no_fuse
-from s3_server import BUCKET, KEY_ID, SECRET, NoServerError, Relay, S3Server, environment_for
-from speed_remote import traffic_figures
+from s3_server import KEY_ID, SECRET
+from sites import LIMIT_SECONDS, contents, finish, random_files, under, wait_until, write
+from speed_remote import costs_with, traffic_figures
 
-LIMIT_SECONDS = 60
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    if reason := why_no_fuse():
-        give_up(f"cannot mount: {reason}")
-    try:
-        unstarted = S3Server(tmp_path_factory.mktemp("s3"))
-    except NoServerError as error:
-        give_up(f"no S3 server: {error}")
-    with unstarted as started:
-        yield started
-
-
-class Site:
-    """One test's remote, and the machines that use it. Each is a folder with a store."""
-
-    def __init__(self, folder, relay):
-        self.folder, self.relay = folder, relay
-        self.prefix = f"{folder.name}/a b+c é%41"
-        self.url = f"s3://{BUCKET}/{self.prefix}"
-        self.environment = environment_for(relay.url, folder) | {"AWS_MAX_ATTEMPTS": "2"}
-
-    def start(self, *arguments, **variables):
-        return subprocess.Popen(
-            [BINARY, *arguments],
-            env=self.environment | variables,
-            cwd=self.folder,
-            text=True,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-
-    def run(self, *arguments, status=0, **variables):
-        return finish(self.start(*arguments, **variables), status)
-
-    def mount(self, machine, *options):
-        return Mount(self.folder / machine, *options, environment=self.environment)
-
-    def save(self, machine, tag, files):
-        source = self.folder / "source"
-        write(source, files)
-        self.run("import", source, tag, "--store", machine)
-        shutil.rmtree(source)
-
-    def push(self, machine, **options):
-        return self.run("push", ".", self.url, "--store", machine, **options)
-
-    def read(self):
-        """Every file of the remote, as a fresh machine sees it."""
-        with self.mount(f"reader-{time.monotonic_ns()}", "--remote", self.url) as reader:
-            return contents(reader.path)
-
-    @contextlib.contextmanager
-    def holding(self, words, after=0):
-        """Holds back requests with these words, once `after` have passed. Yields their signal."""
-        reached, released, passes = threading.Event(), threading.Event(), iter(range(after))
-
-        def hold(piece):
-            if all(word in piece[:1000] for word in words) and next(passes, None) is None:
-                reached.set()
-                released.wait(LIMIT_SECONDS)
-
-        self.relay.before_sending = hold
-        try:
-            yield reached
-        finally:
-            self.relay.before_sending = None
-            released.set()
-
-
-@pytest.fixture
-def site(server, tmp_path):
-    with Relay(server.port) as relay:
-        yield Site(tmp_path, relay)
-
-
-def finish(process, status=0):
-    try:
-        output = process.communicate(timeout=LIMIT_SECONDS)[0]
-    finally:
-        process.kill()
-    assert process.returncode == status, output
-    return output
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + LIMIT_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def random_files(count=1, size=200_000, stem="rank"):
-    return {f"{stem}{number}.bin": os.urandom(size) for number in range(count)}
-
-
-def write(folder, files):
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, data in files.items():
-        (folder / name).write_bytes(data)
-
-
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
-
-
-def under(tag, files):
-    return {f"{tag}/{name}": data for name, data in files.items()}
+UNSHARED_SIZE = 1_100_000  # smaller files share objects
 
 
 def test_a_reader_sees_two_writers_and_their_conflict(site):
     ranks = {machine: random_files(2, stem=machine) for machine in ("a", "b")}
     for machine, files in ranks.items():
-        site.save(machine, "run/step-1", files | {"config.json": machine.encode()})
-    list(ThreadPoolExecutor().map(site.push, ranks))
-    assert "conflict: run/step-1/config.json" in site.push("a")
-    seen = site.read()
-    assert sorted(seen.pop(name) for name in list(seen) if "config" in name) == [b"a", b"b"]
-    assert seen == under("run/step-1", ranks["a"] | ranks["b"])
-    site.run("pull", site.url, ".", "--store", "c/store")
-    with site.mount("c") as offline:
-        site.relay.is_down = True
-        assert contents(offline.path).items() > seen.items()
+        site.save(f"{machine}/store", "run/step-1", files | {"config.json": machine.encode()})
+    list(ThreadPoolExecutor().map(site.push, ["a/store", "b/store"]))
+    assert "conflict: several nodes wrote run/step-1/config.json" in site.push("a/store")
+    expected = under("run/step-1", ranks["a"] | ranks["b"] | {"config.json": b"b"})
+    with site.reader() as reader:
+        assert contents(reader.path) == expected
+        (other,) = (reader.path / "run/step-1/.history").iterdir()
+        assert other.read_bytes() == b"a"
+    for machine in ("a", "b", "c"):
+        site.run("pull", site.url, ".", "--store", f"{machine}/store")
+    site.relay.is_down = True
+    for machine in ("a", "b", "c"):
+        with site.mount(machine) as offline:
+            assert contents(offline.path) == expected
 
 
 @pytest.mark.parametrize("victim", ["server", "pusher"])
 def test_a_push_resumes_after_a_kill(site, server, victim):
-    files = random_files(4, size=1_000_000)
+    files = random_files(4, size=UNSHARED_SIZE)
     site.save("a", "step-1", files)
     with site.holding([b"PUT ", b"/data/"], after=2) as reached:
         push = site.start("push", ".", site.url, "--store", "a")
@@ -167,7 +56,7 @@ def test_a_push_resumes_after_a_kill(site, server, victim):
     assert site.read() == {}
     before = site.relay.sent
     site.push("a")
-    assert site.relay.sent - before < 2_100_000
+    assert site.relay.sent - before < 2 * UNSHARED_SIZE + 100_000
     assert site.read() == under("step-1", files)
     assert not server.objects(f"{site.prefix}/locks")
 
@@ -177,9 +66,12 @@ def test_an_interrupt_leaves_no_lock(site, server, command):
     site.save("a", "step-1", random_files())
     site.push("a")
     arguments = [".", site.url, "--store", "a"] if command == "push" else ["--remote", site.url]
-    with site.holding([b"GET ", b"data%2F"]) as reached:
+    site.save("a", "step-2", random_files())
+    words = [b"PUT ", b"/data/"] if command == "push" else [b"GET ", b"data%2F"]
+    with site.holding(words) as reached:
         process = site.start(command, *arguments)
         assert reached.wait(LIMIT_SECONDS)
+        assert server.objects(f"{site.prefix}/locks")
         process.send_signal(signal.SIGINT)
         finish(process, status=-signal.SIGINT)
     assert not server.objects(f"{site.prefix}/locks")
@@ -243,6 +135,34 @@ def test_a_command_in_a_mount_uses_its_callers_settings(site):
         assert "no S3 credentials" in site.run("push", writer.path, site.url, status=1)
 
 
+def test_a_credential_process_gets_its_callers_folder_and_variables(site):
+    keys = json.dumps({"Version": 1, "AccessKeyId": KEY_ID, "SecretAccessKey": SECRET})
+    profile = b"[profile job]\ncredential_process = sh -c 'cat \"$KEYS\"'\n"
+    write(site.folder / ".aws", {"config": profile})
+    write(site.folder, {"keys.json": keys.encode()})
+    site.environment |= {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
+    job = {"AWS_DEFAULT_PROFILE": "job", "KEYS": "keys.json"}
+    files = random_files()
+    with site.mount("a") as writer:
+        write(writer.path / "step-1", files)
+        site.run("push", writer.path, site.url, **job)
+    site.run("mount", "b", "ckpt", "--remote", site.url, **job)
+    try:
+        assert contents(site.folder / "ckpt/step-1") == files
+    finally:
+        site.run("unmount", "ckpt")
+
+
+def test_gc_claims_no_space_in_a_bucket_with_object_lock(site, server):
+    server.add_locked_bucket("locked")
+    site.url = "s3://locked/project"
+    site.save("a", "step-1", random_files())
+    site.push("a")
+    report = json.loads(site.run("gc", "--remote", site.url, "--delete", "step-1", "--json"))
+    assert report["freed_bytes"] == 0
+    assert report["noncurrent_bytes"] > 0
+
+
 def test_tls_is_verified(site, server):
     files = random_files()
     site.save("a", "step-1", files)
@@ -267,7 +187,7 @@ def test_listings_go_past_a_thousand_objects(site, server):
     needed = server.objects(f"{site.prefix}/data")
     # They sort first, so the real objects are on the second page.
     for number in range(1010):
-        server.add_empty(f"{site.prefix}/data/{number:032x}.blocks")
+        server.add(f"{site.prefix}/data/{number:032x}.blocks")
     assert "Nothing new" in site.push("a")
     assert json.loads(site.run("gc", "--remote", site.url, "--json"))["removed_objects"] == 1010
     assert server.objects(f"{site.prefix}/data") == needed
@@ -309,20 +229,19 @@ def test_mounts_carry_on_through_an_outage(site):
 
 
 def test_gc_spares_what_a_push_builds_on(site, server):
-    shared, unneeded = random_files(), random_files(stem="old")
+    shared, unneeded = (random_files(size=UNSHARED_SIZE, stem=stem) for stem in ("rank", "old"))
     site.save("a/store", "step-1", shared | unneeded)
     with site.mount("a") as writer:
         site.run("push", writer.path, site.url)
         shutil.rmtree(writer.path / "step-1")
         write(writer.path / "step-2", shared)
-        with site.holding([b"PUT ", b"/tags/"]) as reached:
+        with site.holding([b"PUT ", b"/log/"]) as reached:
             push = site.start("push", writer.path, site.url)
             assert reached.wait(LIMIT_SECONDS)
             site.relay.before_sending = None
-            gc = ["gc", "--remote", site.url]
-            assert "a push is at work" in site.run(
-                *gc, "--delete", "step-1", "--wait", "0s", status=1
-            )
+            gc = ["gc", "--remote", site.url, "--delete", "step-1"]
+            assert "a push is at work" in site.run(*gc, "--wait", "0s", status=1)
+            assert len(server.objects(f"{site.prefix}/data")) == 2
             waiting = site.start(*gc)
             wait_until(lambda: len(server.objects(f"{site.prefix}/locks")) == 2)
         finish(push)
@@ -337,6 +256,11 @@ def test_a_store_on_a_network_filesystem_draws_a_warning(site, mount):
     site.push("a")
     assert "warning" not in site.run("pull", site.url, ".", "--store", "local")
     assert "network filesystem" in site.run("pull", site.url, ".", "--store", mount.path / "store")
+
+
+def test_a_push_takes_no_more_requests_with_more_tags_than_a_listing_holds(site):
+    few, many = (costs_with(site.relay, site.folder, tags, idle_seconds=1) for tags in (10, 1100))
+    assert 0 < many.push_requests <= few.push_requests
 
 
 def test_pushes_and_reads_move_few_bytes(server, tmp_path):

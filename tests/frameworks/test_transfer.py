@@ -271,8 +271,27 @@ def test_what_is_allowed_but_doubtful_gets_a_remark(mount):
     target = saved(mount.path / "target", model=weights, optimizer=state, master=weights)
     command = [BINARY, "check", source, target, "--exclude", "master.*", "--exclude", "typo"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
-    for words in ("'typo' matches no", "master weights stay", "pair up by number"):
+    for words in ("'typo' matches no", "master weights stay", "they go by number"):
         assert words in done.stderr
+    assert statuses_of("check", source, target)["optimizer.0.exp_avg"] == "keep"
+    assert statuses_of("check", source, target, "--include", "*")["optimizer.0.exp_avg"] == "copy"
+
+
+def test_master_weights_come_from_the_weights_if_the_source_has_none(mount):
+    values, new = torch.randn(4).to(torch.bfloat16), mount.path / "new"
+    source = saved(mount.path / "source", model={"w": values})
+    target = saved(mount.path / "target", model={"w": values * 0}, master={"w": torch.zeros(4)})
+    mount.run("transfer", source, target, "--into", new)
+    assert load_file(new / ".views/master.safetensors")["w"].equal(values.float())
+
+
+def test_masters_that_stay_in_the_optimizers_state_get_a_remark(mount):
+    weights, state = {"w": torch.ones(2)}, {"state": {0: {"master_param": torch.zeros(2)}}}
+    source = saved(mount.path / "source", model=weights)
+    target = saved(mount.path / "target", model=weights, optimizer=state)
+    command = [BINARY, "check", source, target, "--exclude", "optimizer.*"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    assert "master weights stay" in done.stderr
 
 
 def test_fp8_is_not_cast_without_its_scales(mount):

@@ -350,3 +350,30 @@ def test_single_files(mount, plain):
     for wrong in (["--dtype", "int8"], ["--view", "ema"], ["--max-shard-size", "0"]):
         command = [BINARY, "consolidate", mount.path / "last.ckpt", plain / "out", *wrong]
         assert subprocess.run(command, capture_output=True, timeout=60, check=False).returncode == 2
+
+
+def test_every_optimizer_stays_out_of_the_model(mount):
+    net = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.Adagrad(net.parameters())
+    state = {"state": {"weight": {"exp_avg": torch.ones(4, 4)}}}
+    tag = mount.path / "step=1.ckpt"
+    saved = {"state_dict": net.state_dict(), "optimizer_0": state, "optimizer_1": state}
+    dcp.save(saved, checkpoint_id=tag)
+    assert_same_bits(view(tag), net.state_dict())
+    assert len(view(tag, "optimizer")) == 2
+    (mount.path / "gan").mkdir()
+    saved = {"model": net.state_dict(), "opt_g": optimizer.state_dict()}
+    saved |= {"torch_rng": torch.get_rng_state(), "current_model_state": net.state_dict()}
+    torch.save(saved, mount.path / "gan/last.pt")
+    assert_same_bits(view(mount.path / "gan"), net.state_dict())
+
+
+def test_a_pickled_module_has_the_names_of_its_state_dict(mount):
+    net = torch.nn.ModuleDict({"model": torch.nn.Linear(2, 3), "norm": torch.nn.BatchNorm1d(3)})
+    net.register_buffer("kept", torch.ones(2))
+    net["norm"].register_buffer("scratch", torch.ones(2), persistent=False)
+    net.cache = net["model"].cache = torch.zeros(5)
+    for name, saved in {"alone": net, "inside": {"model": net, "epoch": 3}}.items():
+        (mount.path / name).mkdir()
+        torch.save(saved, mount.path / name / "model.pt")
+        assert_same_bits(view(mount.path / name), net.state_dict())

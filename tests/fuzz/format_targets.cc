@@ -7,14 +7,16 @@
 #include "formats/elements.h"
 #include "formats/flax.h"
 #include "formats/gguf.h"
+#include "formats/hdf5/hdf5.h"
 #include "formats/npy.h"
+#include "formats/onnx.h"
 #include "formats/pickle/load.h"
 #include "formats/reader.h"
 #include "formats/safetensors.h"
 #include "formats/shard_metadata.h"
 #include "formats/torch.h"
 #include "fuzz/target.h"
-#include "store/contents/manifest.h"
+#include "store/blocks/manifest.h"
 #include "support/files.h"
 
 namespace ckptfs::fuzz {
@@ -66,7 +68,7 @@ void check_elements(ByteView file, const Tensor& tensor) {
 }
 
 void check_stored_form(const Layout& layout, uint64_t file_size) {
-  std::vector<Run> runs;
+  std::vector<Extent> runs;
   std::set<std::string_view> names;
   for (const formats::Region& region : layout.regions) {
     require(names.insert(region.name).second, "a region's name is unique");
@@ -171,6 +173,8 @@ std::vector<Target> format_targets() {
           file_target("numpy", is_numpy, "np"),
           file_target("flax", formats::is_flax, ""),
           file_target("gguf", formats::is_gguf, ""),
+          file_target("hdf5", formats::is_hdf5, ""),
+          file_target("onnx", formats::is_onnx, ""),
           {"shard_metadata", check_shard_metadata, shard_metadata_seeds}};
 }
 

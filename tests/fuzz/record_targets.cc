@@ -4,10 +4,12 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/parity.h"
 #include "fuzz/target.h"
-#include "store/blocks/pack.h"
-#include "store/contents/manifest.h"
+#include "store/blocks/manifest.h"
 #include "store/contents/overlay.h"
+#include "store/contents/staging_sums.h"
+#include "store/packs/pack.h"
 #include "support/files.h"
 
 namespace ckptfs::fuzz {
@@ -123,8 +125,8 @@ bool check_stored_layout(ByteView input) {
   const bool is_sound = is_undamaged([&] {
     WireReader reader(input);
     file_size = reader.number() % INT64_MAX;
-    std::vector<Run> runs(reader.count());
-    for (Run& run : runs)
+    std::vector<Extent> runs(reader.count());
+    for (Extent& run : runs)
       run = {reader.number(), reader.number(), dtype_from_number(reader.number())};
     const BlockMap map(file_size, std::move(runs));
     layout = parse_layout(reader.blob(), map);
@@ -154,7 +156,17 @@ std::vector<Bytes> layout_seeds() {
 
 bool check_overlay(ByteView input) {
   Overlay overlay;
-  if (!is_undamaged([&] { overlay = Overlay::parse(input); })) return false;
+  StagingSums sums;
+  const bool is_sound = is_undamaged([&] {
+    WireReader reader(input);
+    overlay = Overlay::read(reader);
+    if (!reader.done()) sums = StagingSums::read(reader);
+  });
+  if (!is_sound) return false;
+  WireWriter stored;
+  sums.write(stored);
+  WireReader again(stored.bytes());
+  require(StagingSums::read(again) == sums, "checksums survive being stored");
   require(overlay.inherited <= overlay.size, "the parent shows only inside the file");
   check_ranges(overlay.written.all(), overlay.size);
   require(Overlay::parse(overlay.serialize()) == overlay, "an overlay survives being stored");
@@ -164,13 +176,57 @@ bool check_overlay(ByteView input) {
 std::vector<Bytes> overlay_seeds() {
   Overlay edited{.size = 5 * kGiB, .inherited = kMiB};
   for (const uint64_t begin : {kKiB, kMiB, kGiB}) edited.written.add({begin, 2 * begin});
-  return {Overlay().serialize(), edited.serialize()};
+  StagingSums sums;
+  for (const uint32_t chunk : {0, 4, 4096}) sums.set(chunk, ~chunk);
+  WireWriter summed;
+  summed.raw(edited.serialize());
+  sums.write(summed);
+  return {Overlay().serialize(), edited.serialize(), summed.take()};
+}
+
+// The input is a file and its parity. Any table may have the right hash, so that is put on here.
+bool check_parity(ByteView input) {
+  ByteView file;
+  Bytes parity;
+  Mending mending;
+  const bool is_sound = is_undamaged([&] {
+    WireReader reader(input);
+    file = reader.blob();
+    const uint64_t table_end = reader.number();
+    const ByteView stored = reader.blob();
+    parity.assign(stored.begin(), stored.end());
+    if (table_end >= 8 && table_end <= parity.size())
+      store(parity.data(), hash64(stored.first(table_end).subspan(8)));
+    mending = mend_by_parity(MemorySource(file), parity, 0);
+  });
+  if (!is_sound || mending.lost_sectors > 0) return false;
+  Bytes mended(mending.size);
+  MendedSource(MemorySource(file), mending).read(0, mended);
+  const Mending again = mend_by_parity(MemorySource(mended), parity, 0);
+  require(!again.finds_damage(), "a mended file passes its checksums");
+  return true;
+}
+
+std::vector<Bytes> parity_seeds() {
+  std::vector<Bytes> seeds;
+  for (const size_t size : {0, 70, 4100, 9000}) {
+    const Bytes file = test::random_bytes(size, size);
+    const Bytes parity = make_parity(MemorySource(file), 0);
+    const uint64_t sectors = divide_up(size, kSectorBytes);
+    WireWriter seed;
+    seed.blob(file);
+    seed.number(16 + 4 * (sectors + std::min<uint64_t>(sectors, 2)));
+    seed.blob(parity);
+    seeds.push_back(seed.take());
+  }
+  return seeds;
 }
 
 }  // namespace
 
 std::vector<Target> record_targets() {
   return {{"pack", check_pack, pack_seeds},
+          {"parity", check_parity, parity_seeds},
           {"manifest", check_manifest, manifest_seeds},
           {"layout", check_stored_layout, layout_seeds},
           {"overlay", check_overlay, overlay_seeds}};

@@ -4,10 +4,8 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "cli/client.h"
 #include "cli/console.h"
-#include "cli/guests.h"
-#include "cli/owner.h"
+#include "cli/dispatch.h"
 #include "support/mount.h"
 
 namespace ckptfs::test {
@@ -24,13 +22,29 @@ TEST(CommandLineTest, EveryCommandHasHelpWithAnExample) {
     const std::string name(command.name);
     EXPECT_TRUE(prints({"--help"}, command.summary)) << name;
     EXPECT_TRUE(prints({name, "--help"}, "Examples:\n  ckptfs " + name)) << name;
-    const int ways =
-        (command.run_here != nullptr ? 1 : 0) + (command.run_on_tree != nullptr ? 1 : 0);
+    const int ways = (command.run_here != nullptr ? 1 : 0) + (command.runs_on_store() ? 1 : 0);
     EXPECT_EQ(ways, command.runs_here_with.empty() ? 1 : 2) << name;
   }
 }
 
+TEST(CommandLineTest, HelpIsGroupedByTaskAndIsAlsoACommand) {
+  const std::string help = run_ckptfs({"--help"}).out;
+  size_t reached = 0;
+  for (const char* text : {"\nEveryday use:\n  mount ", "\nLook at checkpoints:\n  log ",
+                           "\nMaintain a store:\n  verify "}) {
+    reached = help.find(text, reached);
+    EXPECT_NE(reached, std::string::npos) << text << help;
+  }
+  EXPECT_EQ(run_ckptfs({"help"}).out, help);
+  for (const cli::Command& command : cli::all_commands()) {
+    const std::string name(command.name);
+    EXPECT_EQ(run_ckptfs({"help", name}).out, run_ckptfs({name, "--help"}).out);
+  }
+  EXPECT_TRUE(fails_saying(run_ckptfs({"help", "mnt"}), {"no command mnt"}, 2));
+}
+
 TEST(CommandLineTest, WrongUsageExitsWithTwo) {
+  EXPECT_TRUE(fails_saying(run_ckptfs({"merge", "a", "b"}), {"--into", "merge --help"}, 2));
   EXPECT_TRUE(fails_saying(run_ckptfs({}), {"--help"}, 2));
   EXPECT_TRUE(fails_saying(run_ckptfs({"mnt"}), {"'mnt' is not a command"}, 2));
   EXPECT_TRUE(fails_saying(run_ckptfs({"export", "tag"}), {"FOLDER", "export --help"}, 2));
@@ -65,7 +79,7 @@ TEST(CommandLineTest, AClientThatDiesCancelsItsCommand) {
   const TempDir store;
   std::atomic<bool> started = false;
   std::atomic<int> ended_with = 0;
-  const auto endless = [&](const cli::Command&, const cli::Arguments&, cli::Output& output) {
+  const auto endless = [&](ByteView, cli::Output& output) {
     started = true;
     ended_with = errno_of([&] {
       eventually([&] {
@@ -73,9 +87,9 @@ TEST(CommandLineTest, AClientThatDiesCancelsItsCommand) {
         return false;
       });
     });
-    return cli::Exit::done;
+    return 0;
   };
-  const cli::Guests guests(store.path(), endless);
+  const daemon::Server server(store.path(), endless);
   {
     const Process client({program(), "sync", "--store", store.path()});
     ASSERT_TRUE(eventually([&] { return started.load(); }));
@@ -120,7 +134,7 @@ TEST_F(CommandsTest, TheDaemonNeverCopiesThroughItsOwnMount) {
 }
 
 TEST_F(CommandsTest, TheKernelLearnsOfRemovedAndReplacedNames) {
-  cli::Owner owner(store_, {.create = true});
+  daemon::Owner owner(store_, {.create = true});
   std::filesystem::create_directory(mount_point_);
   owner.mount({.store = store_, .mount_point = mount_point_}, [] {});
   // Another process uses the mount: this one could not exit while waiting for itself.
@@ -128,14 +142,11 @@ TEST_F(CommandsTest, TheKernelLearnsOfRemovedAndReplacedNames) {
     return Process({"sh", "-c", "cd \"$0\" && " + script, mount_point_}).finish().out;
   };
   ASSERT_EQ(shell("mkdir t && echo old >t/a && echo newer >t/b && cat t/a t/b"), "old\nnewer\n");
-  const auto move = [](Tree& tree, const cli::Arguments&, cli::Output&) {
+  owner.run([](Tree& tree) {
     const Ino folder = tree.resolve("t").value().ino;
     tree.rename(folder, "b", folder, "a", 0);
-    return cli::Exit::done;
-  };
-  cli::Console console;
-  owner.run({.parameters = {{"TAG", cli::Kind::changed_tree_path}}, .run_on_tree = move},
-            {.values = {{"TAG", {"t"}}}}, console);
+    return 0;
+  });
   EXPECT_EQ(shell("cat t/a t/b"), "newer\n");
 }
 

@@ -215,7 +215,7 @@ TEST_F(FilesTest, DamageGivesAnErrorAndALogLine) {
   write_file(at("file"), random_bytes(2 * kMiB, 1));
   unmount();
   for (const auto& pack : fs::directory_iterator(store_ + "/packs")) {
-    Os::real().open(pack.path(), Os::Open::write)->write(pack.file_size() / 2, Bytes(64));
+    Os::real().open(pack.path(), Os::Open::write)->write(pack.file_size() / 2, Bytes(64 * kKiB));
   }
   mount();
   EXPECT_EQ(errno_of([&] { read_file(at("file")); }), EIO);

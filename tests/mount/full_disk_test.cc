@@ -124,6 +124,29 @@ TEST_F(FullDiskTest, DeletingAndCollectingWorkAfterAnotherProgramTookTheLastByte
   EXPECT_TRUE(succeeds({"verify", mount_point_}));
 }
 
+TEST_F(FullDiskTest, AndAfterItTookEveryByteThatCameFreeAgainAndAgain) {
+  for (int small = 0; small < 300; ++small) {
+    write_file(fmt::format("{}/rank-{}.json", tag(small % 3), small), bytes_of("{}"));
+  }
+  save_tags(0, 6);
+  ASSERT_TRUE(
+      eventually([&] { return std::filesystem::file_size(store_ + "/ballast") > 400'000; }));
+  for (const int number : {0, 1, 2}) {
+    take_the_last_byte();
+    errno_of([&] { write_file(at("log.txt"), bytes_of("x")); });
+    take_the_last_byte();
+    std::filesystem::remove_all(tag(number));
+  }
+  // The store may have given up those tags by now, and the other program takes their room.
+  take_the_last_byte();
+  std::filesystem::remove_all(tag(3));
+  EXPECT_TRUE(succeeds({"gc", "--now", mount_point_}));
+  EXPECT_GT(free_bytes(), kTagBytes / 2);
+  remount();
+  expect_tags(4, 6);
+  EXPECT_TRUE(succeeds({"verify", mount_point_}));
+}
+
 TEST_F(FullDiskTest, AStoreOnAFullDiskCanBeMountedAndCleared) {
   save_tags(0, 4);
   unmount();

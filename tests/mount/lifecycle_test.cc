@@ -63,17 +63,34 @@ TEST_F(LifecycleTest, OnlyUnmountOrASuccessfulMountClearsADeadMount) {
   EXPECT_TRUE(fails_saying(run_ckptfs({"unmount", mount_point_}), {"not a ckptfs mount"}));
 }
 
-TEST_F(LifecycleTest, SignalsUnmountCleanlyEvenWithFilesOpen) {
+TEST_F(LifecycleTest, SignalsUnmountWhatIsNotInUse) {
   for (const int number : {SIGTERM, SIGINT}) {
     const auto daemon = mount_in_front();
     write_file(at(std::to_string(number)), bytes_of("saved"));
-    const auto still_open = Os::real().open(at("open"), Os::Open::create);
     daemon->signal(number);
     EXPECT_EQ(daemon->finish().status, 0);
     EXPECT_FALSE(is_mounted(mount_point_));
   }
   mount();
   EXPECT_EQ(text_of(read_file(at(std::to_string(SIGTERM)))), "saved");
+}
+
+TEST_F(LifecycleTest, AfterASignalAJobsSaveIsStoredOrFails) {
+  for (const bool signals_again : {false, true}) {
+    const auto daemon = mount_in_front();
+    std::filesystem::remove(at("last"));
+    auto log = Os::real().open(at("train.log"), Os::Open::create);
+    const size_t logged = read_file(store_ + "/log").size();
+    daemon->signal(SIGTERM);
+    ASSERT_TRUE(eventually([&] { return read_file(store_ + "/log").size() > logged; }));
+    write_file(at("last"), bytes_of("saved"));
+    signals_again ? daemon->signal(SIGTERM) : log.reset();
+    EXPECT_TRUE(fails_saying(daemon->finish(), {"in use"}, 0));
+    EXPECT_EQ(errno_of([&] { Os::real().open(at("late"), Os::Open::create); }), ENOTCONN);
+    mount();
+    EXPECT_EQ(text_of(read_file(at("last"))), "saved");
+    unmount();
+  }
 }
 
 TEST_F(LifecycleTest, ABusyMountStays) {

@@ -99,10 +99,11 @@ TEST_F(LoadTest, WritersReadersFaultsCollectionAndUnmountingAtOnce) {
     const uint64_t saves = load.saves();
     ASSERT_TRUE(eventually([&] { return load.saves() >= saves + savers.size(); }));
     load.expect_errors();
+    // Only a second signal ends a mount that is in use.
     daemon->signal(SIGTERM);
-    EXPECT_TRUE(fails_saying(daemon->finish(), {}, 0));
+    daemon->signal(SIGINT);
+    EXPECT_TRUE(fails_saying(daemon->finish(), {"in use"}, 0));
   }
-  EXPECT_FALSE(is_mounted(mount_point_));
   mount();
   for (Saver& saver : savers) saver.check(mount_point_);
   EXPECT_TRUE(succeeds({"verify", mount_point_}));

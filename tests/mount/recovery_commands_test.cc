@@ -67,7 +67,7 @@ TEST_F(RecoveryCommands, ADeletedTagComesBackWhole) {
   EXPECT_LT(fs::last_write_time(at("run/step-1")), deleted_by);
 }
 
-TEST_F(RecoveryCommands, AFolderIsMendedBeforeItIsRolledBack) {
+TEST_F(RecoveryCommands, AFolderIsRolledBackOnlyWhenAsked) {
   mount();
   write_file(at("tag/model"), checkpoint(1));
   write_file(at("tag/model"), checkpoint(2));
@@ -77,7 +77,9 @@ TEST_F(RecoveryCommands, AFolderIsMendedBeforeItIsRolledBack) {
   ASSERT_TRUE(succeeds({"restore", at("tag")}));
   EXPECT_TRUE(read_file(at("tag/rank0/optimizer")) == checkpoint(3));
   EXPECT_TRUE(read_file(at("tag/model")) == checkpoint(2));
-  ASSERT_TRUE(succeeds({"restore", at("tag")}));
+  EXPECT_TRUE(fails_saying(run_ckptfs({"restore", at("tag")}), {"lacks nothing", "--roll-back"}));
+  EXPECT_TRUE(read_file(at("tag/model")) == checkpoint(2));
+  ASSERT_TRUE(succeeds({"restore", at("tag"), "--roll-back"}));
   EXPECT_TRUE(read_file(at("tag/model")) == checkpoint(1));
 }
 
@@ -109,7 +111,8 @@ TEST_F(RecoveryCommands, VerifyNamesTheDamageAndAGoodCopyMendsIt) {
   ASSERT_TRUE(succeeds({"sync", mount_point_}));
   EXPECT_TRUE(prints({"verify", mount_point_}, "sound"));
   const std::string pack = store_ + "/packs/" + names_in(store_ + "/packs").at(0);
-  Os::real().open(pack, Os::Open::write)->write(100'000, bytes_of("damage"));
+  Os::real().open(pack, Os::Open::write)->write(100'000, random_bytes(50'000, 1));
+  EXPECT_TRUE(prints({"verify", mount_point_, "--repair"}, "cannot be mended", 1));
   EXPECT_TRUE(prints({"verify", mount_point_}, "tag/model", 1));
   EXPECT_TRUE(prints({"verify", mount_point_, "--json"}, "layer.weight", 1));
 
@@ -117,6 +120,40 @@ TEST_F(RecoveryCommands, VerifyNamesTheDamageAndAGoodCopyMendsIt) {
   ASSERT_TRUE(succeeds({"import", temp_ / "copy", at("copy")}));
   EXPECT_TRUE(prints({"verify", mount_point_, "--repair"}, "sound"));
   EXPECT_TRUE(read_file(at("tag/model")) == checkpoint(1));
+}
+
+TEST_F(RecoveryCommands, ABadSectorIsMendedByAReadAndShownInStatus) {
+  mount();
+  write_file(at("tag/model"), checkpoint(1));
+  unmount();
+  const std::string pack = store_ + "/packs/" + names_in(store_ + "/packs").at(0);
+  Os::real().open(pack, Os::Open::write)->write(8192, Bytes(4096));
+  EXPECT_TRUE(prints({"verify", "--store", store_}, "this can be mended", 1));
+  mount();
+  EXPECT_TRUE(read_file(at("tag/model")) == checkpoint(1));
+  EXPECT_TRUE(prints({"status", mount_point_}, "mended 1 sector"));
+  EXPECT_TRUE(prints({"verify", mount_point_}, "sound"));
+}
+
+TEST_F(RecoveryCommands, AStoreAndItsRemoteMendEachOther) {
+  namespace fs = std::filesystem;
+  const std::string remote = temp_ / "remote";
+  mount({"--remote", remote, "--push"});
+  write_file(at("tag/model"), checkpoint(1));
+  unmount();
+  fs::remove(store_ + "/packs/" + names_in(store_ + "/packs").at(0));
+  mount();
+  EXPECT_TRUE(read_file(at("tag/model")) == checkpoint(1));
+  EXPECT_TRUE(eventually([&] { return prints({"status", mount_point_}, "from a remote"); }));
+
+  const std::string object = remote + "/data/" + names_in(remote + "/data").at(0);
+  Os::real().open(object, Os::Open::write)->write(100, bytes_of("damage"));
+  EXPECT_TRUE(prints({"verify", "--remote", remote}, "parity can mend it", 1));
+  EXPECT_TRUE(prints({"verify", "--repair", "--remote", remote}, "from its parity"));
+  fs::remove(object);
+  EXPECT_TRUE(prints({"verify", "--repair", "--remote", remote}, "tag/model", 1));
+  EXPECT_TRUE(prints({"verify", mount_point_, "--repair", "--remote", remote}, "sent 1 file"));
+  EXPECT_TRUE(prints({"verify", "--remote", remote}, "0 damaged"));
 }
 
 TEST_F(RecoveryCommands, ALostIndexIsRefusedThenRebuilt) {

@@ -87,6 +87,7 @@ TEST_F(SnapshotCommand, MistakesAreNamedAndChangeNothing) {
   EXPECT_TRUE(says({at("run"), at("keep/best")}, "keep/best already exists"));
   EXPECT_TRUE(says({at("run"), at("run/new/a")}, "into itself"));
   EXPECT_TRUE(says({at("run"), at("keep/best/a")}, "frozen"));
+  EXPECT_TRUE(says({at("run"), mount_point_ + "-beside"}, "is not inside a ckptfs mount"));
   EXPECT_TRUE(says({at("run")}, "TAG NEW", 2));
   EXPECT_TRUE(says({"--delete", at("keep/best"), at("run")}, "one snapshot", 2));
   EXPECT_TRUE(says({"--delete", at("run")}, "not a frozen snapshot"));

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "cli/json.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "support/files.h"
 
 namespace ckptfs::test {
@@ -38,8 +38,11 @@ TEST(QuantitiesTest, Counts) {
 
 TEST(JsonTest, WritesEveryKindOfValue) {
   const auto list = cli::Json::array({UINT64_MAX, -1, 0.5, std::nan(""), true, "é"});
-  EXPECT_EQ(cli::Json::object({{"list", list}, {"none", {}}}).text(),
+  EXPECT_EQ(cli::json_text(cli::Json::object({{"list", list}, {"none", {}}})),
             R"({"list": [18446744073709551615, -1, 0.5, null, true, "\u00e9"], "none": null})");
+  const auto odd =
+      cli::Json::object({{"z", -HUGE_VAL}, {"a\xff", ",\n"}, {"b", cli::Json::array()}});
+  EXPECT_EQ(cli::json_text(odd), R"({"z": null, "a\ufffd": ",\n", "b": []})");
 }
 
 }  // namespace

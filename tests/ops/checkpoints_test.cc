@@ -1,4 +1,4 @@
-#include "ops/checkpoints.h"
+#include "checkpoint/latest.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -8,7 +8,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "ops/checkpoint_names.h"
+#include "checkpoint/joined/join.h"
+#include "checkpoint/names.h"
 #include "support/test_store.h"
 
 namespace ckptfs::test {
@@ -47,14 +48,17 @@ class Latest : public testing::Test {
   }
 
   // Also sets `reasons`.
-  std::string latest(const std::string& folder = "run", ops::Newest order = ops::Newest::by_step) {
+  std::string latest(const std::string& folder = "run",
+                     checkpoint::Newest order = checkpoint::Newest::by_step) {
     std::string newest;
     reasons.clear();
-    ops::visit_checkpoints(store.tree(), folder, order, [&](const ops::Checkpoint& found) {
-      reasons += found.why_incomplete;
-      if (found.why_incomplete.empty() && !found.lacks_trainer_state) newest = found.path;
-      return newest.empty();
-    });
+    checkpoint::visit_checkpoints(store.tree(), folder, order,
+                                  [&](const checkpoint::FoundTag& found) {
+                                    reasons += found.why_incomplete;
+                                    if (found.why_incomplete.empty() && !found.lacks_trainer_state)
+                                      newest = found.path;
+                                    return newest.empty();
+                                  });
     return newest;
   }
 
@@ -91,13 +95,183 @@ class Latest : public testing::Test {
 
 TEST(StepNames, OnlyAnnouncedWholeNumbersAreSteps) {
   using Steps = std::vector<uint64_t>;
-  EXPECT_EQ(ops::parse_step_name("loss=0.3-epoch=2-step=30.ckpt").steps, (Steps{2, 30}));
-  EXPECT_EQ(ops::parse_step_name("Global_Step007").steps, Steps{7});
-  EXPECT_EQ(ops::parse_step_name("42").steps, Steps{42});
+  EXPECT_EQ(checkpoint::parse_step_name("loss=0.3-epoch=2-step=30.ckpt").steps, (Steps{2, 30}));
+  EXPECT_EQ(checkpoint::parse_step_name("Global_Step007").steps, Steps{7});
+  EXPECT_EQ(checkpoint::parse_step_name("42").steps, Steps{42});
   for (const char* name : {"", "version_0", "ckpt-0.93.pt", "ckpt-2025-01-31", "step-",
                            "step-99999999999999999999999"}) {
-    EXPECT_FALSE(ops::is_step_name(name)) << name;
+    EXPECT_FALSE(checkpoint::is_step_name(name)) << name;
   }
+}
+
+TEST(StepNames, ScoresAndSettingsDoNotCount) {
+  using checkpoint::place_in_series;
+  for (const auto& [lower, higher] : std::vector<std::pair<std::string, std::string>>{
+           {"epoch=9-val_loss=0.31.ckpt", "epoch=10-val_loss=-1.2e-05.ckpt"},
+           {"reward=12-step=9.pt", "reward=nan-step=10.pt"},
+           {"weights.09-0.92.hdf5", "weights.10-0.13.hdf5"},
+           {"checkpoint-09-0.92.h5", "checkpoint-10-0.91.h5"},
+           {"model_9.ckpt", "model_11.ckpt"},
+           {"model009000.pt", "model010000.pt"},
+           {"ep9-ba900-rank0.pt", "ep10-ba1000-rank0.pt"},
+           {"step=9-consumed_samples=72.ckpt", "step=10-consumed_samples=80.0-last.ckpt"},
+           {"step_900_20261201-091500.pt", "step_1000_20261202-101500.pt"},
+           {"step_900_2026-12-01_09-15", "step_1000_2026-12-02_10-15"},
+           {"step_900-7be01d.pt", "step_1000-a3f9c2.pt"},
+           {"checkpoint-20-backup", "checkpoint-100"},
+           {"checkpoint_2_10000000.pt", "checkpoint_2_20000000.pt"},
+           {"9_net_G.pth", "10_net_G.pth"},
+           {"checkpoint_2_900.pt", "checkpoint_2_1000.pt"}}) {
+    EXPECT_EQ(place_in_series(lower).series, place_in_series(higher).series) << lower;
+    EXPECT_LT(place_in_series(lower).steps, place_in_series(higher).steps) << lower;
+  }
+  EXPECT_NE(place_in_series("lr0.01-step5").series, place_in_series("lr0.02-step6").series);
+  for (const char* name : {"resnet50.pt", "llama-7b", "seed_3.pt", "model-v2.ckpt", "fold_1",
+                           "01-31-2025.pt", "model-00001-of-00002.bin"}) {
+    EXPECT_TRUE(place_in_series(name).steps.empty()) << name;
+  }
+}
+
+TEST_F(Latest, PassesOverASaveThatWasKilledAfterAnyOfItsFiles) {
+  const auto ranks = [](std::string_view before, std::string_view after) {
+    return Paths{fmt::format("{}0{}", before, after), fmt::format("{}1{}", before, after)};
+  };
+  const auto both = [](Paths first, const Paths& second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+  };
+  const Paths sharded{"__0_0.distcp", "__1_0.distcp", ".metadata"};
+  const std::string tracker = "../latest_checkpointed_iteration.txt";
+  struct Layout {
+    std::string tag;  // with # for the step
+    Paths files;      // in the order of writing
+  };
+  for (const Layout& layout : std::vector<Layout>{
+           {"global_step_#", both(both(ranks("actor/model_world_size_2_rank_", ".pt"),
+                                       ranks("actor/optim_world_size_2_rank_", ".pt")),
+                                  {"data.pt", tracker})},
+           {"iter_000000#", both(sharded, {"metadata.json", "train_state.pt",
+                                           "../latest_train_state.pt", tracker})},
+           {"step-#", sharded},
+           {"step-#",
+            {"model_0.pt", "model_1.pt", "optimizer_0.pt", "optimizer_1.pt", "metadata.pkl"}},
+           {"epoch=0-step=#.ckpt", both(sharded, {"meta.pt"})},
+           {"checkpoint_#", both({"model.safetensors", "optimizer.bin", "scheduler.bin"},
+                                 ranks("random_states_", ".pkl"))},
+           {"step_#", both(ranks("rank", ".pt"), {"rank2.pt"})},
+           {"step_#", ranks("rank_", "/model.pt")}}) {
+    std::string whole;
+    for (const char step : {'1', '2', '3'}) {
+      std::string tag = "run/" + layout.tag;
+      std::ranges::replace(tag, '#', step);
+      for (const std::string& name : layout.files) {
+        if (step > '1') {
+          EXPECT_EQ(latest(), whole) << tag << " before " << name;
+        }
+        const std::string path =
+            name.starts_with("../") ? "run" + name.substr(2) : join_path(tag, name);
+        if (std::ranges::count(sharded, name) > 0) {
+          store.write(path, read_fixture("dcp/step-2/" + name));
+        } else if (name == tracker || name.ends_with(".json")) {
+          text(path, name == tracker ? std::string(1, step) : "{}");
+        } else {
+          save(path);
+        }
+      }
+      ASSERT_EQ(latest(), tag) << reasons;
+      whole = tag;
+    }
+    store.remove("run");
+  }
+}
+
+TEST_F(Latest, TellsLostRanksFromAJobThatWentOnWithFewer) {
+  for (const char* name : {"model_world_size_3_rank_0.pt", "model_world_size_3_rank_1.pt"}) {
+    save(join_path("run/step-1", name));
+  }
+  expect_latest("", "model_world_size_3_rank_2.pt is missing");
+  store.remove("run");
+  for (const char* name : {"rank0.pt", "rank1.pt", "rank3.pt"}) save(join_path("run/step-1", name));
+  expect_latest("", "rank2.pt is missing");
+  save("run/step-1/rank2.pt");
+  save("run/step-2/rank0.pt");
+  save("run/step-2/rank1.pt");
+  expect_latest("run/step-1", "2 of the 4 files");
+  weights = safetensors_bytes({random_weights("w", DType::f32, {600}, 1)});
+  save("run/step-2/rank0.pt");
+  save("run/step-2/rank1.pt");
+  expect_latest("run/step-2", "");
+  save("run/step-3/adapter_rank_8.safetensors");
+  expect_latest("run/step-3", "");
+}
+
+TEST_F(Latest, TakesDeepSpeedsSequenceParallelNames) {
+  copy_fixture("deepspeed/2-ranks/zero3/global_step3", "run/global_step3");
+  for (const std::string_view name : {"bf16_zero_pp_rank_1_mp_rank_0#_optim_states.pt",
+                                      "zero_pp_rank_1_mp_rank_0#_model_states.pt"}) {
+    std::string from = join_path("run/global_step3", name);
+    std::string to = from;
+    std::ranges::replace(from, '#', '0');
+    std::ranges::replace(to, '#', '1');
+    store.rename(from, to);
+  }
+  expect_latest("run/global_step3", "");
+  EXPECT_FALSE(checkpoint::join_tag(store.tree(), "run/global_step3").model.tensors.empty());
+  store.remove("run/global_step3/zero_pp_rank_1_mp_rank_01_model_states.pt");
+  expect_latest("", "zero_pp_rank_1");
+}
+
+TEST_F(Latest, PrintsTheIndexOfKerassShards) {
+  const Paths files = copy_fixture("keras/sharded", "run");
+  ASSERT_GT(files.size(), 2);
+  for (const std::string& path : files) {
+    ASSERT_EQ(latest(), "run/model.weights.json") << reasons;
+    const Bytes whole = store.read(path);
+    store.write(path, ByteView(whole).first(whole.size() - 2));
+    expect_latest("", "cut short");
+    store.write(path, whole);
+  }
+  store.remove("run/model.weights.json");
+  EXPECT_EQ(latest(), "");
+}
+
+TEST_F(Latest, SaysWhenALowerStepWasSavedLater) {
+  save_at("run/step-9/model.safetensors", 100);
+  save_at("run/step-10/model.safetensors", 200);
+  const auto choose = [&] {
+    return checkpoint::choose_latest(store.tree(), "run", checkpoint::Newest::by_step);
+  };
+  text("run/step-9/results.json", "{}");
+  EXPECT_EQ(choose().saved_later, std::nullopt);
+  save_at("run/step-9/model.safetensors", 300);
+  EXPECT_EQ(choose().path, "run/step-10");
+  EXPECT_EQ(choose().saved_later, "run/step-9");
+}
+
+TEST_F(Latest, HolesAreZerosUnlessRoomWasMadeAndLeftUnfilled) {
+  const auto flaw_after = [&](const std::function<void(Handle&)>& write) {
+    write(*store.open("file", O_WRONLY | O_TRUNC));
+    const Flaw staged = store->view(store.ino("file"))->flaw();
+    store.reopen();
+    EXPECT_EQ(store->view(store.ino("file"))->flaw(), staged);
+    store->sync();
+    EXPECT_EQ(store->view(store.ino("file"))->flaw(), staged);
+    return staged;
+  };
+  const Bytes part(5000, 7);
+  EXPECT_EQ(flaw_after([&](Handle& file) {
+              file.write(9000, part);
+              file.write(30000, part);
+              file.truncate(90000);
+            }),
+            Flaw::none);
+  EXPECT_EQ(flaw_after([&](Handle& file) {
+              file.truncate(10000);
+              file.write(0, part);
+            }),
+            Flaw::unwritten);
+  store.open("file", O_WRONLY)->write(5000, part);
+  EXPECT_EQ(store->view(store.ino("file"))->flaw(), Flaw::none);
 }
 
 TEST_F(Latest, NeedsEveryFileOfARealShardedSave) {
@@ -192,6 +366,8 @@ TEST_F(Latest, TakesTrainersLastFilesAsHints) {
   save_as_trainer("run/checkpoint-10");
   text("run/checkpoint-10/trainer_state.json", R"({"log": [{"loss": 1})");
   expect_latest("run/checkpoint-9", "cut short");
+  text("run/checkpoint-10/trainer_state.json", R"({"log": [1,], "step": 10})");
+  expect_latest("run/checkpoint-9", "not valid JSON");
   save_as_trainer("run/checkpoint-10");
   save("run/checkpoint-10/rng_state_1.pth");
   expect_latest("run/checkpoint-9", "rng_state_0.pth");
@@ -264,7 +440,7 @@ TEST_F(Latest, GoesByStepThenByWhenTheWeightsWereWritten) {
   store->change(store.ino("run/base/model.safetensors"), {.mode = 0600});
   text("run/base/results.json", "{}");
   EXPECT_EQ(latest(), "run/step-10");
-  EXPECT_EQ(latest("run", ops::Newest::by_time), "run/step-9");
+  EXPECT_EQ(latest("run", checkpoint::Newest::by_time), "run/step-9");
   save_at("run/tuned/model.safetensors", 150);
   EXPECT_EQ(latest(), "run/tuned");
 }

@@ -10,9 +10,10 @@
 #include "base/error.h"
 #include "base/timespec.h"
 #include "ops/draft.h"
-#include "ops/tree_paths.h"
 #include "support/checkpoints.h"
 #include "support/files.h"
+#include "vfs/paths.h"
+#include "views/hidden_directories.h"
 
 namespace ckptfs::test {
 namespace {
@@ -55,7 +56,7 @@ class CopyTest : public testing::Test {
   static void cancel(uint64_t /*done*/, uint64_t /*total*/) { fail(ECANCELED, "cancelled"); }
 
   TempDir temp_;
-  Tree tree_{temp_ / "store", {.create = true, .background = false}};
+  Tree tree_{temp_ / "store", {.create = true, .background = false}, open_hidden_directory};
   Bytes model_ = random_bytes(5 * kMiB + 3, 1);
 };
 
@@ -101,7 +102,7 @@ TEST_F(CopyTest, ARunIsImportedInNaturalOrderWithLittleStaged) {
   EXPECT_GT(most_pending, 0);
   EXPECT_LT(most_pending, 2 * size);
   EXPECT_EQ(tree_.status().pending_bytes, 0);
-  EXPECT_LT(ops::find_path(tree_, "run/step-9").ino, ops::find_path(tree_, "run/step-10").ino);
+  EXPECT_LT(find_path(tree_, "run/step-9").ino, find_path(tree_, "run/step-10").ino);
 }
 
 TEST_F(CopyTest, ImportTakesABase) {
@@ -122,7 +123,7 @@ TEST_F(CopyTest, AFailedImportLeavesNothing) {
 }
 
 TEST_F(CopyTest, ImportRefusesAnExistingNameAndClearsWhatACrashLeft) {
-  tree_.make(kRootIno, ".ckptfs-draft-0-1", ops::own_node(S_IFDIR | 0755));
+  tree_.make(kRootIno, ".ckptfs-draft-0-1", own_node(S_IFDIR | 0755));
   ASSERT_EQ(import_error("in", "tag"), 0);
   EXPECT_EQ(import_error("in", "tag"), EEXIST);
   EXPECT_EQ(import_error("in", ""), EEXIST);

@@ -20,12 +20,14 @@ class Salvage : public testing::Test {
 
   // Returns the bytes of the file that the block held.
   std::vector<Range> damage_block_at(uint64_t offset) {
-    Store& parts = store->store();
+    Core& parts = store.core();
     const auto manifest = parts.contents.open(store->resolve("tag/model")->content)->manifest();
     const size_t block = manifest->map.locate(offset).block;
     const BlockRecord record = block_table::get(*parts.index.read(), manifest->blocks[block]);
     const std::string pack = parts.folder.pack(record.pack);
+    const std::string parity = parts.folder.parity(record.pack);
     store.close();
+    std::filesystem::remove(parity);  // which would mend it
     Bytes bytes = read_file(pack);
     bytes[record.offset + record.stored / 2] ^= 1;
     std::filesystem::remove(pack);

@@ -6,10 +6,10 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
+#include "checkpoint/provenance.h"
 #include "ops/draft.h"
-#include "ops/provenance.h"
 #include "ops/restore.h"
-#include "store/health/verify.h"
+#include "store/health.h"
 #include "store/store.h"
 #include "support/test_store.h"
 
@@ -22,7 +22,7 @@ class SharingTest : public testing::Test {
     return ops::make_snapshot(store.tree(), source, path, false);
   }
   std::shared_ptr<Content> content_at(std::string_view path) {
-    return store->store().contents.open(store->attributes(store.ino(path)).content);
+    return store.core().contents.open(store->attributes(store.ino(path)).content);
   }
   // As `cp`, with calls of at most `step` bytes.
   void copy(std::string_view from, std::string_view to, uint64_t step) {
@@ -60,7 +60,7 @@ TEST_F(SharingTest, ASnapshotMovesNoDataAndOutlivesItsSource) {
   store.collect(true);
   EXPECT_TRUE(store.read("keep/best/packed") == first);
   EXPECT_TRUE(store.read("keep/best/rank0/staged") == second);
-  EXPECT_TRUE(verify_store(store->store(), false, {}).is_sound());
+  EXPECT_TRUE(store->store().verify(false, {}).is_sound());
 
   ops::delete_snapshot(store.tree(), "keep/best");
   store.collect(true);
@@ -125,22 +125,24 @@ TEST_F(SharingTest, RestoreCannotChangeASnapshotAndBringsItBackFrozen) {
 
 TEST_F(SharingTest, CopiesOfALossyTagStayLossy) {
   store.write("sparse/model", first);
-  ops::record_provenance(store.tree(), store.ino("sparse"), {"sparsify", {"a", "b"}, true, "1%"});
+  store->edit([&](TreeEdit& edit) {
+    checkpoint::record_provenance(edit, store.ino("sparse"), {"sparsify", {"a", "b"}, true, "1%"});
+  });
   freeze("sparse", "kept");
   ops::make_snapshot(store.tree(), "kept/model", "branch", true);
-  const auto origin = ops::provenance_of(store.tree(), store.ino("branch")).value();
+  const auto origin = checkpoint::provenance_of(store.tree(), store.ino("branch")).value();
   EXPECT_TRUE(origin.lossy);
   EXPECT_EQ(origin.note, "1%");
   EXPECT_EQ(origin.inputs, std::vector<std::string>{"kept/model"});
   for (const char* text : {"", "[]", "{", R"({"made_by":1,"inputs":[]})", R"({"made_by":"x"})"}) {
-    store->set_xattr(store.ino("branch"), ops::kOriginAttribute, text, 0);
-    EXPECT_FALSE(ops::provenance_of(store.tree(), store.ino("branch"))) << text;
+    store->set_xattr(store.ino("branch"), checkpoint::kOriginAttribute, text, 0);
+    EXPECT_FALSE(checkpoint::provenance_of(store.tree(), store.ino("branch"))) << text;
   }
 }
 
 TEST_F(SharingTest, UnfinishedDraftsStayOutOfASnapshot) {
   const ops::Draft draft(store.tree(), "run/merged");
-  store->make(draft.directory(), draft.name(), ops::own_node(S_IFDIR | 0755));
+  store->make(draft.directory(), draft.name(), own_node(S_IFDIR | 0755));
   freeze("run", "kept");
   EXPECT_TRUE(store->list(store.ino("kept")).empty());
 }
@@ -206,11 +208,11 @@ TEST_F(SharingTest, PackingAnEditNeitherStoresNorReadsTheOtherBlocks) {
   ops::clone_into(store.tree(), store.ino("model"), kRootIno, "edit");
   nudge(tensors[2], 0.1, 5);
   store.open("edit", O_WRONLY)
-      ->write(content_at("model")->manifest()->map.runs()[2].offset, tensors[2].values);
+      ->write(content_at("model")->manifest()->map.extents()[2].offset, tensors[2].values);
 
   // While this block is damaged, reading it would fail. Only larger tensors are sampled.
-  const BlockRecord small = block_table::get(*store->store().index.read(), before[1]);
-  const auto pack = disk.open(store->store().folder.pack(small.pack), Os::Open::write);
+  const BlockRecord small = block_table::get(*store.core().index.read(), before[1]);
+  const auto pack = disk.open(store.core().folder.pack(small.pack), Os::Open::write);
   Bytes payload(small.stored);
   pack->read(small.offset, payload);
   pack->write(small.offset, Bytes(small.stored));

@@ -10,7 +10,7 @@
 namespace ckptfs::test {
 namespace {
 
-Bytes stored_values_of(const ops::TagTensor& tensor) {
+Bytes stored_values_of(const checkpoint::TagTensor& tensor) {
   Bytes values(tensor.tensor->elements() * size_of(tensor.tensor->dtype));
   tensor.read(0, MutableBytes(values));
   return values;
@@ -27,10 +27,11 @@ TEST(TagEditor, StoresOnlyWhatChangesAndLeavesNoHistory) {
                                    random_weights("b", DType::f32, {999}, 2)};
   store.save("base/model.safetensors", tensors);
   const Bytes before = store.read("base/model.safetensors");
-  const ops::Tag base = ops::open_tag(store.tree(), "base");
+  const checkpoint::Tag base = checkpoint::open_tag(store.tree(), "base");
   ops::TagEditor editor(store.tree(), base, "new");
   tensors[0].values[555'555] ^= 1;
-  for (size_t i = 0; i < 2; ++i) editor.write(ops::tensors_of(base)[i], 0, tensors[i].values);
+  for (size_t i = 0; i < 2; ++i)
+    editor.write(checkpoint::tensors_of(base)[i], 0, tensors[i].values);
   const uint64_t packed = store.pack_bytes();
   EXPECT_FALSE(store->resolve("new"));
 
@@ -46,8 +47,8 @@ TEST(TagEditor, StoresOnlyWhatChangesAndLeavesNoHistory) {
 TEST(TagEditor, LeavesNothingUnlessPublished) {
   TestStore store;
   store.save("base/model.safetensors", {random_weights("a", DType::f32, {999}, 1)});
-  const ops::Tag base = ops::open_tag(store.tree(), "base");
-  ops::TagEditor(store.tree(), base, "new").write(ops::tensors_of(base)[0], 5, Bytes(8, 1));
+  const checkpoint::Tag base = checkpoint::open_tag(store.tree(), "base");
+  ops::TagEditor(store.tree(), base, "new").write(checkpoint::tensors_of(base)[0], 5, Bytes(8, 1));
   EXPECT_EQ(store->list(kRootIno).size(), 1);
   EXPECT_EQ(store->status().trash_files, 0);
 }
@@ -58,9 +59,9 @@ TEST(TagEditor, NeverWritesThroughALink) {
   const Bytes before = store.read("old/model.safetensors");
   store->make(store.make_directories("base"), "model.safetensors",
               {.mode = S_IFLNK | 0777, .target = "../old/model.safetensors"});
-  const ops::Tag base = ops::open_tag(store.tree(), "base");
+  const checkpoint::Tag base = checkpoint::open_tag(store.tree(), "base");
   ops::TagEditor editor(store.tree(), base, "deep/new");
-  editor.write(ops::tensors_of(base)[0], 0, Bytes(8, 1));
+  editor.write(checkpoint::tensors_of(base)[0], 0, Bytes(8, 1));
   editor.publish({}, {});
   EXPECT_EQ(store.read("old/model.safetensors"), before);
   EXPECT_NE(store.read("deep/new/model.safetensors"), before);
@@ -71,16 +72,16 @@ TEST(TagEditor, RewritesViewsOfEveryKind) {
                            "pickles/columns.npy", "dcp/step-2/__0_0.distcp"}) {
     TestStore store;
     store.write("base", read_fixture(name));
-    const ops::Tag base = ops::open_tag(store.tree(), "base");
+    const checkpoint::Tag base = checkpoint::open_tag(store.tree(), "base");
     ops::TagEditor editor(store.tree(), base, "new");
-    const std::vector<ops::TagTensor> before = ops::tensors_of(base);
-    for (const ops::TagTensor& tensor : before) {
+    const std::vector<checkpoint::TagTensor> before = checkpoint::tensors_of(base);
+    for (const checkpoint::TagTensor& tensor : before) {
       if (tensor.tensor->dtype == DType::bytes) continue;
       editor.write(tensor, 0, inverted(stored_values_of(tensor)));
     }
     editor.publish({}, {});
-    const ops::Tag made = ops::open_tag(store.tree(), "new");
-    const std::vector<ops::TagTensor> after = ops::tensors_of(made);
+    const checkpoint::Tag made = checkpoint::open_tag(store.tree(), "new");
+    const std::vector<checkpoint::TagTensor> after = checkpoint::tensors_of(made);
     ASSERT_EQ(after.size(), before.size()) << name;
     for (size_t i = 0; i < after.size(); ++i) {
       if (after[i].tensor->dtype == DType::bytes) continue;
@@ -93,8 +94,8 @@ TEST(TagEditor, RewritesViewsOfEveryKind) {
 TEST(TagEditor, RefusesTwoValuesForOneStorage) {
   TestStore store;
   store.write("base", read_fixture("pickles/nested.pt"));
-  const ops::Tag base = ops::open_tag(store.tree(), "base");
-  const std::vector<ops::TagTensor> tensors = ops::tensors_of(base);
+  const checkpoint::Tag base = checkpoint::open_tag(store.tree(), "base");
+  const std::vector<checkpoint::TagTensor> tensors = checkpoint::tensors_of(base);
   const std::vector<size_t> owners = ops::storage_owners(tensors);
   size_t view = 0;
   while (view < owners.size() && owners[view] == view) ++view;
@@ -111,11 +112,12 @@ TEST(TagEditor, RefusesTwoValuesForOneStorage) {
 TEST(TagEditor, RefusesQuantizedTensors) {
   TestStore store;
   store.write("base", read_fixture("gguf/every-type.gguf"));
-  const ops::Tag base = ops::open_tag(store.tree(), "base");
+  const checkpoint::Tag base = checkpoint::open_tag(store.tree(), "base");
   ops::TagEditor editor(store.tree(), base, "new");
-  const std::vector<ops::TagTensor> tensors = ops::tensors_of(base);
-  const auto quantized = std::ranges::find_if(
-      tensors, [](const ops::TagTensor& tensor) { return tensor.tensor->foreign_type == "Q4_K"; });
+  const std::vector<checkpoint::TagTensor> tensors = checkpoint::tensors_of(base);
+  const auto quantized = std::ranges::find_if(tensors, [](const checkpoint::TagTensor& tensor) {
+    return tensor.tensor->foreign_type == "Q4_K";
+  });
   ASSERT_NE(quantized, tensors.end());
   EXPECT_EQ(errno_of([&] { editor.write(*quantized, 0, Bytes(1)); }), ENOTSUP);
 }

@@ -33,9 +33,9 @@ Bytes result_of_edit(const ops::Edit& edit) {
 
 TEST(Updates, UnorderedEntriesGiveOneResultWhateverTheMemory) {
   TestStore store;
-  const uint64_t size = 3 * ops::kChunkElements + 5;
+  const uint64_t size = 3 * checkpoint::kChunkElements + 5;
   store.write("base", safetensors_bytes({{"w", DType::u8, {size}, Bytes(size, 1)}}));
-  const ops::Tag base = ops::open_tag(store.tree(), "base");
+  const checkpoint::Tag base = checkpoint::open_tag(store.tree(), "base");
   std::mt19937_64 random(1);
   std::vector<uint64_t> positions(300);
   for (uint64_t& position : positions) position = size - 1 - random() % 100 * 7900;
@@ -49,7 +49,8 @@ TEST(Updates, UnorderedEntriesGiveOneResultWhateverTheMemory) {
   const ops::SparseEntries entries{DType::u8, [&](const auto& visit) { visit(positions, values); }};
   for (const uint64_t most_held : {1, 220, 300}) {
     const auto result = [&](ops::SparseMode mode) {
-      return result_of_edit(ops::sparse_edit(ops::tensors_of(base)[0], entries, mode, most_held));
+      return result_of_edit(
+          ops::sparse_edit(checkpoint::tensors_of(base)[0], entries, mode, most_held));
     };
     EXPECT_TRUE(same_bytes(result(ops::SparseMode::add), sums)) << most_held;
     EXPECT_TRUE(same_bytes(result(ops::SparseMode::set), lasts)) << most_held;
@@ -63,14 +64,14 @@ TEST(Updates, FactorsAreMultipliedInBandsAndSlices) {
   TestStore store;
   const NamedTensor weight = random_weights("w", DType::f32, {kRows, kColumns}, 1);
   store.write("base", safetensors_bytes({weight}));
-  const ops::Tag base = ops::open_tag(store.tree(), "base");
+  const checkpoint::Tag base = checkpoint::open_tag(store.tree(), "base");
   for (const bool transposed : {false, true}) {
     const uint64_t inputs = transposed ? kRows : kColumns;
     const NamedTensor a = random_weights("a", DType::f32, {kRank, inputs}, 2);
     const NamedTensor b = random_weights("b", DType::f32, {kRows + kColumns - inputs, kRank}, 3);
     store.write("adapter", safetensors_bytes({a, b}));
     const auto factors = ops::tensors_in(ops::open_update_file(store.tree(), "adapter"));
-    const ops::AdapterRecipe recipe{.target = ops::tensors_of(base)[0],
+    const ops::AdapterRecipe recipe{.target = checkpoint::tensors_of(base)[0],
                                     .a = factors[0],
                                     .b = factors[1],
                                     .transposed = transposed,
@@ -96,7 +97,8 @@ TEST(Updates, ADamagedPatchMakesNoTag) {
   nudge(tensors, 0.01, 2);
   store.save("b/model.safetensors", tensors);
   Tree& tree = store.tree();
-  ops::write_patch(tree, ops::open_tag(tree, "a"), ops::open_tag(tree, "b"), {}, "patch");
+  ops::write_patch(tree, checkpoint::open_tag(tree, "a"), checkpoint::open_tag(tree, "b"), {},
+                   "patch");
   ops::apply_update(tree, "a", "patch", "good");
   EXPECT_EQ(store.read("good/model.safetensors"), store.read("b/model.safetensors"));
 

@@ -1,10 +1,14 @@
 test('remote', executable('remote_test',
   'many_nodes_test.cc',
+  'model_test.cc',
   'node.cc',
   'outgoing_test.cc',
   'records_test.cc',
+  'repair_test.cc',
+  's3_credentials_test.cc',
   's3_objects_test.cc',
   's3_settings_test.cc',
   'scripted_server.cc',
+  'slow_remote_test.cc',
   'transfer_test.cc',
-  dependencies: [remote, store_support]), suite: 'concurrent', timeout: 120)
+  dependencies: [remote, store_support]), suite: 'concurrent', timeout: 400, priority: 1)

@@ -3,7 +3,8 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "remote/mirror.h"
+#include "remote/sync/mirror.h"
+#include "remote/sync/repair.h"
 
 namespace ckptfs::test {
 namespace {
@@ -47,6 +48,13 @@ StoreOptions node_options() {
 
 Node::Node(std::string remote_folder) : TestStore(node_options()), url_(std::move(remote_folder)) {}
 
+Node::Node(std::string remote_folder, SimulatedOs& disk)
+    : TestStore(disk, 3600 * kSecond), url_(std::move(remote_folder)) {
+  options().make_remote_files = remote::Remotes::make;
+  options().keep = kKeepAll;
+  reopen();
+}
+
 std::unique_ptr<remote::Remote> Node::connect() {
   return std::make_unique<remote::Remote>(url_,
                                           std::make_unique<HookedObjects>(url_, before_request),
@@ -61,10 +69,22 @@ remote::PullReport Node::pull(const std::string& top) {
   return remote::pull(tree(), *connect(), top, {});
 }
 
+HealthReport Node::repair_remote() {
+  return remote::repair_remote(tree(), *connect(), {});
+}
+
 remote::CollectReport Node::collect_remote(const std::vector<std::string>& doomed) {
+  return collect_with({.doomed = doomed});
+}
+
+remote::CollectReport Node::collect_history() {
+  return collect_with({.older_than = 0});
+}
+
+remote::CollectReport Node::collect_with(const remote::CollectOptions& options) {
   remote::FetchCache none(Os::real(), "");
   remote::Remote target(url_, std::make_unique<HookedObjects>(url_, before_request), none);
-  return remote::collect(target, doomed, 0);
+  return remote::collect(target, options);
 }
 
 void Node::follow() {

@@ -2,9 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include "remote/collect.h"
-#include "remote/pull.h"
-#include "remote/push.h"
+#include "remote/gc/collect.h"
+#include "remote/remotes.h"
+#include "remote/sync/pull.h"
+#include "remote/sync/push.h"
 #include "support/test_store.h"
 
 namespace ckptfs::test {
@@ -16,10 +17,14 @@ using RequestHook = std::function<void(std::string_view verb, const std::string&
 class Node : public TestStore {
  public:
   explicit Node(std::string remote_folder);
+  Node(std::string remote_folder, SimulatedOs& disk);
 
   remote::PushReport push(const std::string& top = "");
   remote::PullReport pull(const std::string& top = "");
+  HealthReport repair_remote();
   remote::CollectReport collect_remote(const std::vector<std::string>& doomed = {});
+  // Frees all that has left the listing.
+  remote::CollectReport collect_history();
   // One round of what a mount with --remote does.
   void follow();
   bool has(std::string_view path) { return tree().resolve(path).has_value(); }
@@ -31,6 +36,7 @@ class Node : public TestStore {
 
  private:
   std::unique_ptr<remote::Remote> connect();
+  remote::CollectReport collect_with(const remote::CollectOptions& options);
 
   std::string url_;
 };

@@ -3,27 +3,33 @@
 namespace ckptfs::test {
 namespace {
 
-using remote::Entry;
 using remote::FileRecord;
-using remote::TagRecord;
+using remote::LogRecord;
+using remote::Operation;
 using ForgedRecords = RemoteTest;
 
-void plant(const std::string& url, const TagRecord& record) {
-  const Bytes bytes = record.serialize();
-  write_file(fmt::format("{}/tags/{}.tag", url, remote::Digest::of(bytes).hex()), bytes);
+void plant(const std::string& url, const Operation& op) {
+  const Bytes bytes = LogRecord{.operations = {op}}.serialize();
+  write_file(fmt::format("{}/log/{}.log", url, remote::Digest::of(bytes).hex()), bytes);
 }
 
-TEST(TagRecords, RefusePathsThatATreeCannotHold) {
+TEST(LogRecords, RefusePathsThatATreeCannotHold) {
   using namespace std::string_literals;
   for (const std::string& path : {""s, "/etc"s, "a/../b"s, "a//b"s, "a/"s, "."s, "a/.params/b"s,
                                   "a\0b"s, std::string(256, 'n'), ".ckptfs-draft-1"s}) {
-    const TagRecord record{.entries = {{.path = path, .kind = Entry::Kind::folder}}};
-    EXPECT_EQ(errno_of([&] { TagRecord::parse(record.serialize()); }), EBADMSG) << path;
+    for (const Operation& op :
+         {Operation{.key = 1, .path = path},
+          {.key = 1, .kind = Operation::Kind::rename, .path = "a", .target = path}}) {
+      EXPECT_EQ(errno_of([&] { LogRecord::parse(LogRecord{.operations = {op}}.serialize()); }),
+                EBADMSG)
+          << path;
+    }
   }
-  TagRecord record{.entries = {{.path = "a", .kind = Entry::Kind::file, .permissions = 04755}}};
-  EXPECT_EQ(TagRecord::parse(record.serialize()).entries[0].permissions, 0755U);
-  record.entries[0].attributes["security.capability"] = "x";
-  EXPECT_EQ(errno_of([&] { TagRecord::parse(record.serialize()); }), EBADMSG);
+  LogRecord record{
+      .operations = {{.key = 1, .kind = Operation::Kind::file, .path = "a", .permissions = 06755}}};
+  EXPECT_EQ(LogRecord::parse(record.serialize()).operations[0].permissions, 0755U);
+  record.operations[0].attributes["security.capability"] = "x";
+  EXPECT_EQ(errno_of([&] { LogRecord::parse(record.serialize()); }), EBADMSG);
 }
 
 TEST_F(ForgedRecords, CannotDescribeImpossibleBlocks) {
@@ -57,19 +63,24 @@ TEST_F(ForgedRecords, CannotDescribeImpossibleBlocks) {
 TEST_F(ForgedRecords, CannotWriteThroughALinkOrPassOneFileForAnother) {
   first_.write("real/a", bytes_of("a"));
   first_.push();
-  Entry file = TagRecord::parse(read_file(objects_in("tags").at(0))).entries.at(0);
+  const auto operations = LogRecord::parse(read_file(objects_in("log").at(0))).operations;
+  Operation file = *std::ranges::find(operations, "real/a", &Operation::path);
+  plant(url_,
+        {.key = 1, .kind = Operation::Kind::link, .time = 1, .path = "link", .target = "real"});
+  file.key = 2;
   file.path = "link/b";
-  plant(url_, {"link", 0, {{.path = "link", .kind = Entry::Kind::link, .target = "real"}, file}});
+  plant(url_, file);
+  file.key = 3;
   file.path = "wrong/c";
   file.size = 2;
-  plant(url_, {"wrong", 0, {file}});
-  EXPECT_EQ(second_.pull().problems.size(), 2U);
-  EXPECT_EQ(second_->list(kRootIno).size(), 1U);
+  plant(url_, file);
+  EXPECT_EQ(second_.pull().problems.size(), 1U);
+  EXPECT_FALSE(second_.has("wrong"));
   EXPECT_EQ(second_->list(second_.ino("real")).size(), 1U);
 }
 
 TEST_F(ForgedRecords, ANewerFormatIsRefusedByName) {
-  write_file(url_ + "/ckptfs-remote", bytes_of("ckptfs remote format 2\n"));
+  write_file(url_ + "/ckptfs-remote", bytes_of("ckptfs remote format 3\n"));
   EXPECT_EQ(errno_of([&] { first_.push(); }), ENOTSUP);
   EXPECT_EQ(errno_of([&] { first_.pull(); }), ENOTSUP);
 }

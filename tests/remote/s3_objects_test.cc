@@ -75,6 +75,38 @@ TEST_F(S3Client, SendsEncodedKeysOverOneConnection) {
   EXPECT_EQ(connections(), 1);
 }
 
+TEST_F(S3Client, SignsAChecksumWithEachPut) {
+  script({refusal(400, "BadDigest"), answer(200)});
+  objects().put("key", bytes_of("abc"));
+  objects().put("key", {});
+  // The digests are those of RFC 1321's examples.
+  EXPECT_THAT(requests().at(1), AllOf(HasSubstr("content-md5: kAFQmDzST7DWlj99KOF/cg==\r\n"),
+                                      HasSubstr("SignedHeaders=content-md5;")));
+  EXPECT_THAT(requests().at(2), HasSubstr("content-md5: 1B2M2Y8AsgTpgAmY7PhCfg==\r\n"));
+}
+
+TEST_F(S3Client, AsksWhetherTheBucketKeepsVersions) {
+  for (const std::string status : {"Enabled", "Suspended", ""}) {
+    script({answer(200, "<VersioningConfiguration><Status>" + status +
+                            "</Status></VersioningConfiguration>")});
+    EXPECT_EQ(objects().keeps_removed_objects(), !status.empty());
+    EXPECT_THAT(requests().at(0), testing::StartsWith("GET /bucket?versioning= "));
+  }
+}
+
+TEST_F(S3Client, TellsVersioningFromAnswersWhereItMayNotAsk) {
+  for (const auto& [header, keeps] : {std::pair{"x-amz-version-id: null", false},
+                                      {"x-amz-version-id: 3HL4kq", true},
+                                      {"x-amz-delete-marker: true", true}}) {
+    for (const Answer& no : {refusal(403, "AccessDenied"), refusal(501, "NotImplemented")}) {
+      const auto bucket = remote::open_object_store(address_);
+      script({answer(200, "", header), no});
+      bucket->remove("key");
+      EXPECT_EQ(bucket->keeps_removed_objects(), keeps) << header;
+    }
+  }
+}
+
 TEST_F(S3Client, RetriesWhatMayPass) {
   const Answer cut_short{"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nby", true};
   script({Answer{"", true}, answer(500), answer(429), refusal(503, "SlowDown"),
@@ -104,7 +136,7 @@ TEST_F(S3Client, ExplainsRefusalsWithoutRetrying) {
   expect(refusal(404, "NoSuchBucket"), ENXIO, "has no bucket");
   expect(answer(404, "<html>no route</html>"), EREMOTEIO, "AWS_ENDPOINT_URL");
   expect(refusal(403, "RequestTimeTooSkewed"), EACCES, "clock");
-  expect(refusal(400, "ExpiredToken"), EACCES, "expired");
+  expect(refusal(400, "ExpiredToken"), EACCES, "expired. Export new ones");
   expect(refusal(400, "InvalidToken", "<Message>not the-token</Message>"), EACCES, "not ***");
   expect(refusal(403, "AccessDenied"), EACCES, "s3:GetObject");
   expect(answer(301, "", "x-amz-bucket-region: eu-west-1"), EINVAL, "AWS_REGION=eu-west-1");
@@ -191,6 +223,7 @@ TEST_F(S3Client, FollowsTheCredentialsFile) {
   EXPECT_THAT(request_with("[default]\naws_acc"), HasSubstr("Credential=old/"));
   EXPECT_THAT(request_with("[default]\naws_access_key_id=newer\naws_secret_access_key=s"),
               HasSubstr("Credential=newer/"));
+  EXPECT_THAT(refused(refusal(400, "ExpiredToken"), EACCES), HasSubstr(home_ / "keys"));
 }
 
 TEST_F(S3Client, CanGoUnsigned) {

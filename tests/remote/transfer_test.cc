@@ -66,20 +66,33 @@ TEST_F(Transfers, TakeANamedTagAlone) {
   EXPECT_EQ(second_->list(second_.ino("run")).size(), 1U);
 }
 
-TEST_F(Transfers, LeaveOutATagThatIsNotWhole) {
-  train(first_, 1);
+TEST_F(Transfers, MarkWhatIsNotWhole) {
   const Bytes model = train(first_, 2);
   first_.write("run/step-2/optimizer.safetensors", ByteView(model).first(1000));
-  train(first_, 3);
   const auto writing = first_.open("run/step-3/optimizer.pt", O_WRONLY);
-  const auto log = first_.open("run/step-1/train.log", O_WRONLY);
-  writing->write(0, model);
-  log->write(0, bytes_of("loss"));
-  const remote::PushReport report = first_.push();
-  EXPECT_EQ(report.tags, std::vector<std::string>{"run/step-1"});
-  EXPECT_EQ(report.held.size(), 3U);
+  writing->write(0, bytes_of("half"));
+  EXPECT_EQ(first_.push().unfinished.size(), 2U);
   second_.follow();
-  EXPECT_FALSE(second_.has("run/step-2") || second_.has("run/step-3"));
+  Node puller(url_);
+  puller.pull();
+  for (Node* node : {&second_, &puller}) {
+    const auto flaw_of = [&](const char* path) { return (*node)->view(node->ino(path))->flaw(); };
+    EXPECT_EQ(flaw_of("run/step-2/optimizer.safetensors"), Flaw::truncated);
+    EXPECT_EQ(flaw_of("run/step-3/optimizer.pt"), Flaw::interrupted);
+  }
+}
+
+TEST_F(Transfers, APullFollowsRenamesAndDeletionsWithoutFetching) {
+  const Bytes model = train(first_, 1);
+  first_.write("run/step-1/stale", bytes_of("s"));
+  first_.push();
+  second_.pull();
+  first_.remove("run/step-1/stale");
+  first_.rename("run/step-1", "run/best");
+  first_.push();
+  EXPECT_LT(second_.pull().fetched_bytes, 1000U);
+  EXPECT_EQ(second_.read("run/best/model.safetensors"), model);
+  EXPECT_FALSE(second_.has("run/step-1") || second_.has("run/best/stale"));
 }
 
 TEST_F(Transfers, APushThatFailsAnywhereShowsNoHalfTagAndResumes) {
@@ -114,8 +127,7 @@ TEST_F(Transfers, APullThatFailsShowsNoHalfTagAndResumes) {
     if (config.ends_with(key)) fail(EREMOTEIO, "the network is down");
   };
   EXPECT_EQ(errno_of([&] { second_.pull(); }), EREMOTEIO);
-  EXPECT_EQ(second_->list(kRootIno).size(), 1U);
-  EXPECT_TRUE(second_->list(second_.ino("run")).empty());
+  EXPECT_TRUE(second_->list(kRootIno).empty());
   second_.before_request = {};
   second_.reopen();
   EXPECT_LT(second_.pull().fetched_bytes, 100U);
@@ -124,20 +136,23 @@ TEST_F(Transfers, APullThatFailsShowsNoHalfTagAndResumes) {
 
 TEST_F(Transfers, DamageIsReportedAndAPushMendsIt) {
   const Bytes model = train(first_, 1);
+  first_.push();
   first_.write("other/notes.txt", bytes_of("notes"));
   first_.push();
-  for (const std::string_view shelf : {"data", "files", "tags"}) {
+  // The log goes first, since mending the others leaves records that stand in for each other.
+  for (const std::string_view kind : {"log", "data", "files"}) {
     for (const bool is_missing : {false, true}) {
-      const std::string object = objects_in(shelf).front();
+      const std::string object = objects_in(kind).front();
       Bytes bytes = read_file(object);
       bytes[bytes.size() / 2] ^= 1;
+      std::filesystem::remove_all(url_ + "/parity");
       write_file(object, bytes);
       if (is_missing) std::filesystem::remove(object);
       Node reader(url_);
       const remote::PullReport report = reader.pull();
-      EXPECT_NE(reader.has(model_at(1)), reader.has("other/notes.txt")) << shelf;
-      if (shelf != "tags" || !is_missing) {
-        ASSERT_EQ(report.problems.size(), 1U) << shelf;
+      EXPECT_NE(reader.has(model_at(1)), reader.has("other/notes.txt")) << kind;
+      if (kind != "log" || !is_missing) {
+        ASSERT_EQ(report.problems.size(), 1U) << kind;
         EXPECT_NE(report.problems[0].find(object), std::string::npos) << report.problems[0];
       }
       std::filesystem::remove(object);
@@ -163,7 +178,8 @@ TEST_F(Transfers, RemoteChainsStayBoundedWhileTheStoreRotates) {
     EXPECT_LE(record.chain(record.manifest.blocks[0]).size(), 4U);
   }
   second_.follow();
-  EXPECT_EQ(second_->list(second_.ino("run")).size(), 14U);
+  EXPECT_EQ(objects_in("files").size(), 14U);
+  EXPECT_EQ(second_->list(second_.ino("run")).size(), 2U);
   EXPECT_EQ(second_.read(model_at(14)), model);
 }
 

@@ -47,8 +47,8 @@ class BaseChoice : public testing::Test {
   ContentId content_of(std::string_view path) { return store->attributes(store.ino(path)).content; }
 
   ContentId predecessor_of(std::string_view path) {
-    return store->store().index.read()->number("SELECT predecessor FROM contents WHERE id = ?",
-                                               {content_of(path)});
+    return store.core().index.read()->number("SELECT predecessor FROM contents WHERE id = ?",
+                                             {content_of(path)});
   }
 
   TestStore store;
@@ -153,7 +153,8 @@ TEST_F(BaseChoice, AnUnknownFormatFollowsItsPredecessor) {
 
 TEST_F(BaseChoice, APreferredBaseOverrides) {
   std::vector<Model> history = train(layered_model(1), 3, 0.01);
-  store->prefer_base(store.make_directories("new"), store.ino("step-0"));
+  const auto preference =
+      store->store().prefer_base(store.make_directories("new"), store.ino("step-0"));
   store.save("new/m", step(history[2]));
   EXPECT_EQ(predecessor_of("new/m"), content_of("step-0/m"));
 }

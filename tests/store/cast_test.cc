@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "formats/widen.h"
-#include "store/health/verify.h"
+#include "formats/floats.h"
+#include "store/health.h"
 #include "support/test_store.h"
 
 namespace ckptfs::test {
@@ -77,7 +77,7 @@ class Casts : public testing::TestWithParam<DType> {
   // The store must take little more than it would without the 16-bit weights.
   void expect_weights_free(int saves = 1) {
     store->sync();
-    const uint64_t others = store->store().index.read()->number(
+    const uint64_t others = store.core().index.read()->number(
         "SELECT sum(stored) FROM blocks WHERE dtype = ?", {static_cast<int>(DType::f32)});
     EXPECT_LT(store.pack_bytes(), others + 2000 * saves);
     expect_all_whole();
@@ -86,7 +86,7 @@ class Casts : public testing::TestWithParam<DType> {
   void expect_all_whole() {
     store.reopen();
     for (const auto& [path, bytes] : written) EXPECT_TRUE(store.read(path) == bytes) << path;
-    EXPECT_TRUE(verify_store(store->store(), false, {}).is_sound());
+    EXPECT_TRUE(store->store().verify(false, {}).is_sound());
   }
 
   SimulatedOs disk;
@@ -149,8 +149,8 @@ TEST_P(Casts, DeletingTheMastersFreesThem) {
   }
   for (int step = 0; step < 3; ++step) store.remove(fmt::format("step-{}/optimizer", step));
   store.collect(true);
-  EXPECT_EQ(store->store().index.read()->number("SELECT count(*) FROM blocks WHERE dtype = ?",
-                                                {static_cast<int>(DType::f32)}),
+  EXPECT_EQ(store.core().index.read()->number("SELECT count(*) FROM blocks WHERE dtype = ?",
+                                              {static_cast<int>(DType::f32)}),
             0);
   expect_all_whole();
 }

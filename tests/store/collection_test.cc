@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "store/blocks/chain_policy.h"
-#include "store/health/verify.h"
+#include "store/health.h"
+#include "store/packs/chain_policy.h"
 #include "support/test_store.h"
 
 namespace ckptfs::test {
@@ -39,8 +39,8 @@ class Collection : public testing::TestWithParam<double> {
     for (const auto& [step, bytes] : saved) {
       EXPECT_TRUE(store.read(model_path(step)) == bytes) << step;
     }
-    EXPECT_TRUE(verify_store(store->store(), false, {}).is_sound());
-    const auto db = store->store().index.read();
+    EXPECT_TRUE(store->store().verify(false, {}).is_sound());
+    const auto db = store.core().index.read();
     for (const BlockId id : db->numbers("SELECT id FROM blocks")) {
       EXPECT_TRUE(is_affordable(block_table::chain(*db, id)));
     }
@@ -48,7 +48,7 @@ class Collection : public testing::TestWithParam<double> {
 
   SimulatedOs disk;
   TestStore store{disk};
-  Collector collector{store->store()};
+  Collector collector{store.core()};
   std::vector<NamedTensor> model{random_weights("w", DType::f32, {100, 200}, 1),
                                  random_weights("v", DType::bf16, {100, 100}, 2)};
   std::map<int, Bytes> saved;
@@ -64,7 +64,10 @@ TEST_P(Collection, RotationKeepsTheStoreFlatAndSmall) {
     if (step == 20) early_overhead = store->status().stored_bytes - store.pack_bytes();
   }
   store->sync();
-  EXPECT_LT(store->status().stored_bytes - store.pack_bytes(), early_overhead + 32 * kKiB);
+  // Only the feed of changes grows, until it reaches its own limit.
+  const uint64_t feed_bytes = store->store().read().feed(0).size() * 150;
+  EXPECT_LT(store->status().stored_bytes - store.pack_bytes(),
+            early_overhead + 32 * kKiB + feed_bytes);
   expect_survivors_whole();
 }
 
@@ -80,8 +83,7 @@ TEST_P(Collection, AnyTagCanGo) {
   }
   EXPECT_EQ(store.pack_bytes(), 0);
   for (const char* table : {"blocks", "contents", "history", "family_keys", "entries"}) {
-    EXPECT_EQ(store->store().index.read()->number(fmt::format("SELECT count(*) FROM {}", table)),
-              0);
+    EXPECT_EQ(store.core().index.read()->number(fmt::format("SELECT count(*) FROM {}", table)), 0);
   }
 }
 
@@ -144,7 +146,7 @@ TEST_F(FullDisk, WritersAreSlowedThenRefusedAndDeletingStillWorks) {
   for (int step = 0; step < 3; ++step) store.remove(model_path(step));
   store.write("new", noise(100));
   EXPECT_TRUE(store.read("new") == noise(100));
-  EXPECT_TRUE(verify_store(store->store(), false, {}).is_sound());
+  EXPECT_TRUE(store->store().verify(false, {}).is_sound());
 }
 
 TEST_F(FullDisk, DeletingWorksWhenAnotherProgramTookTheLastByte) {

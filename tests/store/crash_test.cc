@@ -7,9 +7,7 @@
 
 #include <algorithm>
 
-#include "store/health/rebuild.h"
-#include "store/health/verify.h"
-#include "store/names/names.h"
+#include "store/health.h"
 #include "support/test_store.h"
 
 namespace ckptfs::test {
@@ -18,22 +16,28 @@ namespace {
 using Crash = SimulatedOs::Crash;
 using FileSet = std::map<std::string, Bytes>;
 
-FileSet files_in(TestStore& store) {
+bool looks_incomplete(TestStore& store, const std::string& path) {
+  const ContentId content = store->attributes(store.ino(path)).content;
+  return content == 0 || store.core().contents.open(content)->flaw() != Flaw::none;
+}
+
+// A file whose pages a failed sync has dropped refuses to be read, and has no bytes here.
+FileSet files_in(TestStore& store, bool pages_dropped = false) {
   FileSet files;
-  names::walk(*store->store().index.read(), kRootIno, [&](const auto& path, const Inode& inode) {
+  store->store().read().walk(kRootIno, [&](const auto& path, const Inode& inode) {
     if (S_ISREG(inode.mode)) files[path] = {};
   });
-  for (auto& [path, bytes] : files) bytes = store.read(path);
+  for (auto& file : files) {
+    const int error = errno_of([&] { file.second = store.read(file.first); });
+    if (error == 0) continue;
+    EXPECT_TRUE(error == EBADMSG && pages_dropped && looks_incomplete(store, file.first))
+        << file.first << " cannot be read: " << error;
+  }
   return files;
 }
 
 std::optional<Bytes> file_at(const FileSet& files, const std::string& path) {
   return files.contains(path) ? std::optional(files.at(path)) : std::nullopt;
-}
-
-bool looks_incomplete(TestStore& store, const std::string& path) {
-  const ContentId content = store->attributes(store.ino(path)).content;
-  return content == 0 || store->store().contents.open(content)->flaw() != Flaw::none;
 }
 
 // The workload, and what it has been promised so far.
@@ -65,9 +69,8 @@ class Cycle {
   }
 
   // Each file must be as it was at some time since the last promise, or else say that it is not.
-  void expect_promises_kept(TestStore& store, bool power_lost) const {
+  void expect_promises_kept(TestStore& store, const FileSet& found, bool power_lost) const {
     const std::span possible = std::span(states_).subspan(power_lost ? durable_ : done_);
-    const FileSet found = files_in(store);
     FileSet every_path = found;
     every_path.insert(possible.front().begin(), possible.front().end());
     for (const auto& named : every_path) {
@@ -145,12 +148,17 @@ class Cycle {
 };
 
 // The store must recover by itself, keep its promises, and then work as if nothing had happened.
-void expect_recovery(SimulatedOs& disk, const Cycle& cycle, bool power_lost) {
+void expect_recovery(SimulatedOs& disk, const Cycle& cycle, bool power_lost,
+                     bool pages_dropped = false) {
   TestStore store(disk);
-  cycle.expect_promises_kept(store, power_lost);
+  const FileSet found = files_in(store, pages_dropped);
+  cycle.expect_promises_kept(store, found, power_lost || pages_dropped);
+  for (const auto& [path, bytes] : found) {
+    if (pages_dropped && bytes.empty()) store.remove(path);
+  }
   const FileSet recovered = files_in(store);
   store.collect(true);
-  EXPECT_TRUE(verify_store(store->store(), false, {}).is_sound());
+  EXPECT_TRUE(store->store().verify(false, {}).is_sound());
   EXPECT_TRUE(files_in(store) == recovered);
   EXPECT_TRUE(disk.list(store.path() + "/staging").empty());
 }
@@ -198,7 +206,7 @@ TEST(Crashes, AFailureAtAnyChangeLosesNothing) {
     SCOPED_TRACE(fmt::format("change {}: {}", failing, failed));
     const bool power_lost = failing % 4 < 2;
     const auto next = disk.after(power_lost ? Crash::power_lost : Crash::process_killed, failing);
-    EXPECT_NO_THROW(expect_recovery(*next, cycle, power_lost));
+    EXPECT_NO_THROW(expect_recovery(*next, cycle, power_lost, failed.starts_with("sync")));
   }
 }
 
@@ -226,8 +234,8 @@ TEST(Crashes, AClosedFileBecomesDurableWithoutFsync) {
   TestStore store(disk);
   store.write("file", bytes_of("closed"));
   // What the durability thread does each second.
-  store->store().contents.make_durable();
-  store->store().index.sync();
+  store.core().contents.make_durable();
+  store.core().index.sync();
   const auto crashed = disk.after(Crash::power_lost, 0);
   TestStore recovered(*crashed);
   EXPECT_EQ(text_of(recovered.read("file")), "closed");

@@ -1,9 +1,10 @@
+// Damage that no parity mends.
+
 #include <fcntl.h>
 #include <gtest/gtest.h>
 
-#include "store/health/rebuild.h"
+#include "store/health.h"
 #include "store/health/suspects.h"
-#include "store/health/verify.h"
 #include "support/test_store.h"
 
 namespace ckptfs::test {
@@ -13,6 +14,7 @@ class Damage : public testing::Test {
  protected:
   Damage() {
     for (int step = 0; step < 3; ++step) save(step);
+    for (const std::string& name : disk.list(file("parity"))) disk.remove(file("parity/" + name));
   }
 
   void save(int step) {
@@ -26,22 +28,14 @@ class Damage : public testing::Test {
   std::string file(std::string_view name) const { return fmt::format("{}/{}", store.path(), name); }
   uint64_t size_of(const std::string& path) { return disk.open(path, Os::Open::read)->size(); }
 
-  void flip(const std::string& path, uint64_t offset) {
-    const auto opened = disk.open(path, Os::Open::write);
-    Bytes byte(1);
-    opened->read(offset, byte);
-    byte[0] ^= 0x10;
-    opened->write(offset, byte);
-  }
-
   void damage_tensor(int step, size_t stream) {
     const ContentId content = store->attributes(store.ino(path_of(step))).content;
-    const BlockId id = store->store().contents.open(content)->manifest()->stream(stream)[0];
-    const BlockRecord record = block_table::get(*store->store().index.read(), id);
-    flip(store->store().folder.pack(record.pack), record.offset + record.stored / 2);
+    const BlockId id = store.core().contents.open(content)->manifest()->stream(stream)[0];
+    const BlockRecord record = block_table::get(*store.core().index.read(), id);
+    disk.flip_bit(store.core().folder.pack(record.pack), record.offset + record.stored / 2);
   }
 
-  HealthReport verify(bool repair = false) { return verify_store(store->store(), repair, {}); }
+  HealthReport verify(bool repair = false) { return store->store().verify(repair, {}); }
 
   void expect_all_whole() {
     for (int step = 0; step < std::ssize(saved); ++step) {
@@ -67,7 +61,7 @@ class Damage : public testing::Test {
 TEST_F(Damage, IsRememberedUntilItIsMended) {
   const auto is_known = [&](int step) {
     const ContentId id = store->attributes(store.ino(path_of(step))).content;
-    return has_known_damage(store->store(), *store->store().contents.open(id));
+    return store.core().contents.open(id)->has_known_damage();
   };
   damage_tensor(1, 0);
   store.reopen();
@@ -89,14 +83,14 @@ TEST_F(Damage, NoFlippedByteOfAPackGoesUnnoticedOrIsServed) {
   for (const std::string& name : disk.list(file("packs"))) {
     const std::string pack = file("packs/" + name);
     for (uint64_t offset = 0; offset < size_of(pack) && !HasFailure(); ++offset) {
-      flip(pack, offset);
+      disk.flip_bit(pack, offset);
       EXPECT_FALSE(verify().is_sound()) << pack << " at " << offset;
       if (offset % 16 == 0) {
         store.reopen();
         const int error = errno_of([&] { EXPECT_TRUE(store.read(path_of(2)) == saved[2]); });
         EXPECT_TRUE(error == 0 || error == EBADMSG);
       }
-      flip(pack, offset);
+      disk.flip_bit(pack, offset);
     }
   }
 }
@@ -186,7 +180,7 @@ TEST_F(Damage, AnOlderIndexIsNotAllowedToDeleteNewerPacks) {
 
 TEST_F(Damage, TheFormatFileIsRestored) {
   store.close();
-  flip(file("format"), 25);
+  disk.flip_bit(file("format"), 25);
   expect_refused_then_repaired();
   store.close();
   disk.remove(file("format"));
@@ -194,9 +188,9 @@ TEST_F(Damage, TheFormatFileIsRestored) {
 }
 
 TEST_F(Damage, RepairRewritesTheJournalAndAPacksTable) {
-  flip(file("journal"), 40);
+  disk.flip_bit(file("journal"), 40);
   const std::string pack = file("packs/" + disk.list(file("packs")).at(0));
-  flip(pack, size_of(pack) - 20);
+  disk.flip_bit(pack, size_of(pack) - 20);
   EXPECT_EQ(verify().problems.size(), 2);
   EXPECT_EQ(verify(true).repairs.size(), 2);
   expect_all_whole();

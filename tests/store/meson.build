@@ -4,9 +4,12 @@ test('store', executable('store_test',
   'collection_test.cc',
   'crash_test.cc',
   'damage_test.cc',
+  'mending_test.cc',
+  'overload_test.cc',
   'packing_test.cc',
   'prediction_test.cc',
   'read_ahead_test.cc',
   'retention_test.cc',
+  'upgrade_test.cc',
   'upkeep_test.cc',
-  dependencies: [adapter_support, store_support]), timeout: 300, priority: 1)
+  dependencies: [adapter_support, store_support]), timeout: 500, priority: 1)

@@ -5,7 +5,7 @@
 
 #include <filesystem>
 
-#include "store/blocks/chain_policy.h"
+#include "store/packs/chain_policy.h"
 #include "store/store.h"
 #include "support/test_store.h"
 
@@ -18,7 +18,7 @@ std::vector<NamedTensor> small_model(DType dtype) {
 }
 
 std::vector<Chain> all_chains(TestStore& store) {
-  const auto db = store->store().index.read();
+  const auto db = store.core().index.read();
   std::vector<Chain> chains;
   for (const BlockId id : db->numbers("SELECT id FROM blocks")) {
     chains.push_back(block_table::chain(*db, id));
@@ -181,7 +181,7 @@ TEST(Opening, RefusesWhatItCannotOwnOrRead) {
   write_file(other / "notes.txt", bytes_of("mine"));
   EXPECT_EQ(errno_of([&] { Tree occupied(other.path(), store.options()); }), ENOTEMPTY);
   store.close();
-  write_file(store.path() + "/format", bytes_of("ckptfs format 2\n"));
+  write_file(store.path() + "/format", bytes_of("ckptfs format 3\n"));
   EXPECT_EQ(errno_of([&] { store.reopen(); }), ENOTSUP);
 }
 

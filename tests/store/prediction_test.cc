@@ -1,8 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "codec/low_rank.h"
-#include "store/health/rebuild.h"
-#include "store/health/verify.h"
+#include "store/health.h"
 #include "support/adapters.h"
 #include "support/test_store.h"
 
@@ -27,7 +26,7 @@ class Merges : public testing::Test {
   }
 
   uint64_t blocks_where(const std::string& condition) {
-    return store->store().index.read()->number("SELECT count(*) FROM blocks WHERE " + condition);
+    return store.core().index.read()->number("SELECT count(*) FROM blocks WHERE " + condition);
   }
   std::string is_factor() const {
     return fmt::format("dtype = {}", static_cast<int>(codec::kRightFactorType));
@@ -37,7 +36,7 @@ class Merges : public testing::Test {
   void expect_all_whole() {
     store.reopen();
     for (const auto& [path, bytes] : written) EXPECT_TRUE(store.read(path) == bytes) << path;
-    EXPECT_TRUE(verify_store(store->store(), false, {}).is_sound());
+    EXPECT_TRUE(store->store().verify(false, {}).is_sound());
   }
 
   SimulatedOs disk;
@@ -55,7 +54,7 @@ TEST_F(Merges, EverySaveIsOneStepFromTheWeightsThatItWasMergedInto) {
   for (int step = 0; step < 5; ++step) EXPECT_LT(save({with_lora(tuned, 8, step)}), 3) << step;
   for (const bool by_row : {true, false}) EXPECT_LT(save({with_scales(tuned, by_row, 1)}), 0.2);
   EXPECT_EQ(factors(), 5);
-  EXPECT_EQ(store->store().index.read()->number("SELECT count(DISTINCT base) FROM blocks"), 5);
+  EXPECT_EQ(store.core().index.read()->number("SELECT count(DISTINCT base) FROM blocks"), 5);
   expect_all_whole();
 }
 
@@ -121,12 +120,13 @@ TEST_F(Merges, ADamagedFactorIsBlamedOnItsFileAndHarmsNoOther) {
   save({weights});
   save({with_lora(weights, 8, 1)});
   const BlockId id =
-      store->store().index.read()->number("SELECT id FROM blocks WHERE " + is_factor());
-  const BlockRecord factor = block_table::get(*store->store().index.read(), id);
-  disk.open(store->store().folder.pack(factor.pack), Os::Open::write)
+      store.core().index.read()->number("SELECT id FROM blocks WHERE " + is_factor());
+  const BlockRecord factor = block_table::get(*store.core().index.read(), id);
+  disk.remove(store.core().folder.parity(factor.pack));
+  disk.open(store.core().folder.pack(factor.pack), Os::Open::write)
       ->write(factor.offset, bytes_of("damage"));
   save({with_lora(weights, 8, 2)});
-  const HealthReport report = verify_store(store->store(), false, {});
+  const HealthReport report = store->store().verify(false, {});
   ASSERT_EQ(report.damaged.size(), 1);
   EXPECT_TRUE(report.damaged[0].path.ends_with("step-1/model"));
 }

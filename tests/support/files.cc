@@ -31,8 +31,12 @@ Bytes read_file(const std::string& path) {
   return bytes;
 }
 
+std::string fixture_path(std::string_view name) {
+  return CKPTFS_FIXTURES "/" + std::string(name);
+}
+
 Bytes read_fixture(std::string_view name) {
-  return read_file(CKPTFS_FIXTURES "/" + std::string(name));
+  return read_file(fixture_path(name));
 }
 
 void write_file(const std::string& path, ByteView bytes) {

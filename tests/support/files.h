@@ -32,6 +32,7 @@ class TempDir {
 
 Bytes read_file(const std::string& path);
 // `name` is a path below tests/fixtures.
+std::string fixture_path(std::string_view name);
 Bytes read_fixture(std::string_view name);
 // Makes missing folders.
 void write_file(const std::string& path, ByteView bytes);

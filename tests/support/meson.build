@@ -9,8 +9,8 @@ support = declare_dependency(
 
 store_support_lib = static_library('store_support',
   'simulated_os.cc', 'test_store.cc',
-  dependencies: [support, vfs])
-store_support = declare_dependency(link_with: store_support_lib, dependencies: [support, vfs])
+  dependencies: [support, views])
+store_support = declare_dependency(link_with: store_support_lib, dependencies: [support, views])
 
 # For tests that run the real program. List `ckptfs` in the test's `depends`.
 mount_support_lib = static_library('mount_support', 'mount.cc',

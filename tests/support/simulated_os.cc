@@ -10,7 +10,8 @@
 namespace ckptfs::test {
 namespace {
 
-constexpr uint64_t kSectorBytes = 512;
+constexpr uint64_t kTornWriteBytes = 512;
+constexpr uint64_t kDiskSectorBytes = 4096;
 
 }  // namespace
 
@@ -26,7 +27,7 @@ struct FileImage {
 
   void apply(const FileChange& change) {
     const uint64_t end = change.offset + change.bytes.size();
-    if (change.bytes.empty()) written.erase_from(end);
+    if (change.bytes.empty()) written.erase({end, UINT64_MAX});
     if (change.bytes.empty() || end > bytes.size()) bytes.resize(end);
     copy_bytes(change.bytes, bytes.data() + change.offset);
     written.add({change.offset, end});
@@ -37,6 +38,7 @@ struct SimulatedOs::Node {
   FileImage current;
   FileImage durable;
   std::vector<FileChange> unsynced;
+  RangeSet unreadable;
   bool locked = false;
 };
 
@@ -60,6 +62,9 @@ class SimulatedOs::OpenNode final : public File {
     const ByteView all = node_->current.bytes;
     const ByteView rest = all.subspan(std::min<uint64_t>(offset, all.size()));
     const size_t count = std::min(rest.size(), out.size());
+    if (!node_->unreadable.inside({offset, offset + count}).empty()) {
+      fail(EIO, "cannot read {}: Input/output error", path_);
+    }
     copy_bytes(rest.first(count), out.data());
     return count;
   }
@@ -75,7 +80,12 @@ class SimulatedOs::OpenNode final : public File {
   }
 
   void sync() override {
-    os_.announce("sync", path_);
+    try {
+      os_.announce("sync", path_);
+    } catch (const Error&) {
+      drop_unsynced_pages();
+      throw;
+    }
     const std::lock_guard lock(os_.mutex_);
     for (const FileChange& change : node_->unsynced) node_->durable.apply(change);
     node_->unsynced.clear();
@@ -92,10 +102,20 @@ class SimulatedOs::OpenNode final : public File {
   }
 
   void start_writing_back(uint64_t /*offset*/, uint64_t /*size*/) override {}
+  void reserve(uint64_t /*size*/) override {}
   void forget_cached() const override {}
   const std::string& path() const override { return path_; }
 
  private:
+  // The size is the filesystem's own record, and stays.
+  void drop_unsynced_pages() {
+    const std::lock_guard lock(os_.mutex_);
+    const FileChange resizing{node_->current.bytes.size(), {}};
+    node_->current = node_->durable;
+    node_->current.apply(resizing);
+    node_->unsynced = {resizing};
+  }
+
   void change(FileChange change) {
     const std::lock_guard lock(os_.mutex_);
     const uint64_t end = change.offset + change.bytes.size();
@@ -104,6 +124,10 @@ class SimulatedOs::OpenNode final : public File {
       fail(ENOSPC, "cannot write {}: the disk is full", path_);
     }
     node_->current.apply(change);
+    const uint64_t whole_from = divide_up(change.offset, kDiskSectorBytes) * kDiskSectorBytes;
+    const uint64_t whole_to =
+        end == node_->current.bytes.size() ? UINT64_MAX : end - end % kDiskSectorBytes;
+    if (whole_from < whole_to) node_->unreadable.erase({whole_from, whole_to});
     node_->unsynced.push_back(std::move(change));
   }
 
@@ -131,8 +155,8 @@ std::unique_ptr<SimulatedOs> SimulatedOs::after(Crash crash, uint64_t seed) {
     copy->locked = false;
     if (crash == Crash::process_killed) return copy;
     for (FileChange& change : std::exchange(copy->unsynced, {})) {
-      const uint64_t sectors = change.bytes.size() / kSectorBytes;
-      if (sectors > 1 && random() % 4 == 0) change.bytes.resize(sectors / 2 * kSectorBytes);
+      const uint64_t sectors = change.bytes.size() / kTornWriteBytes;
+      if (sectors > 1 && random() % 4 == 0) change.bytes.resize(sectors / 2 * kTornWriteBytes);
       if (survives()) copy->durable.apply(change);
     }
     copy->current = copy->durable;
@@ -151,6 +175,24 @@ std::unique_ptr<SimulatedOs> SimulatedOs::after(Crash crash, uint64_t seed) {
   }
   next->durable_names_ = next->names_;
   return next;
+}
+
+void SimulatedOs::break_sector(const std::string& path, uint64_t offset) {
+  const std::lock_guard lock(mutex_);
+  const uint64_t start = offset - offset % kDiskSectorBytes;
+  names_.at(path)->unreadable.add({start, start + kDiskSectorBytes});
+}
+
+void SimulatedOs::flip_bit(const std::string& path, uint64_t offset) {
+  const std::lock_guard lock(mutex_);
+  Node& node = *names_.at(path);
+  node.current.bytes.at(offset) ^= 0x10;
+  if (offset < node.durable.bytes.size()) node.durable.bytes[offset] ^= 0x10;
+}
+
+Bytes SimulatedOs::bytes_of_file(const std::string& path) {
+  const std::lock_guard lock(mutex_);
+  return names_.at(path)->current.bytes;
 }
 
 void SimulatedOs::announce(const std::string& verb, const std::string& path) const {

@@ -14,7 +14,8 @@ namespace ckptfs::test {
 //
 // Fault model: power loss keeps synced data and names. Of the rest it keeps nothing, or any
 // subset: each write whole, cut at a sector or dropped, and each name change made or not. A rename
-// is atomic. A failed sync loses nothing by itself.
+// is atomic. A failed sync drops the file's unsynced writes, as Linux may, and a later one
+// succeeds. An unreadable sector fails every read that touches it, until all of it is written.
 class SimulatedOs final : public Os {
  public:
   enum class Crash { process_killed, power_lost, power_lost_midway };
@@ -25,6 +26,11 @@ class SimulatedOs final : public Os {
 
   // The disk as the next process would find it.
   std::unique_ptr<SimulatedOs> after(Crash crash, uint64_t seed);
+  // Makes the 4 KiB around `offset` unreadable.
+  void break_sector(const std::string& path, uint64_t offset);
+  // Changes the byte on the disk as well as in its cache.
+  void flip_bit(const std::string& path, uint64_t offset);
+  Bytes bytes_of_file(const std::string& path);
   void advance(Time time) { now_ += time; }
 
   std::unique_ptr<File> open(const std::string& path, Open how) override;

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "store/names/history.h"
 #include "store/store.h"
+#include "views/hidden_directories.h"
 
 namespace ckptfs::test {
 
@@ -25,7 +25,7 @@ TestStore::TestStore(SimulatedOs& disk, Time trash)
 
 void TestStore::reopen() {
   close();
-  tree_ = std::make_unique<Tree>(path(), options_);
+  tree_ = std::make_unique<Tree>(path(), options_, open_hidden_directory);
 }
 
 Ino TestStore::ino(std::string_view path) {
@@ -90,14 +90,14 @@ uint64_t TestStore::pack_bytes() const {
 }
 
 void TestStore::collect(bool now) {
-  tree_->store().upkeep().collect(now, {});
+  tree_->store().collect(now, {});
 }
 
 std::vector<Bytes> TestStore::history(std::string_view path) {
-  const std::vector<history::Entry> entries = history::at(*tree_->store().index.read(), path);
+  const std::vector<HistoryEntry> entries = tree_->store().read().history_at(path);
   std::vector<Bytes> versions;
   versions.reserve(entries.size());
-  for (const history::Entry& entry : entries) {
+  for (const HistoryEntry& entry : entries) {
     versions.push_back(read_all(*tree_->open(entry.ino, O_RDONLY)));
   }
   return versions;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "store/core/parts.h"
 #include "support/checkpoints.h"
 #include "support/files.h"
 #include "support/simulated_os.h"
@@ -19,6 +20,9 @@ class TestStore {
   Tree& tree() { return *tree_; }
   Tree* operator->() { return tree_.get(); }
   std::string path() const { return folder_ ? *folder_ / "store" : kSimulatedPath; }
+  // The store's insides, for tests of them.
+  Core& core() { return tree_->store().parts().core; }
+  Upkeep& upkeep() { return *tree_->store().parts().upkeep; }
   StoreOptions& options() { return options_; }
 
   void close() { tree_.reset(); }

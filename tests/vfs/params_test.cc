@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/npy_header.h"
+#include "formats/npy.h"
 #include "support/test_store.h"
-#include "vfs/virtual/parameter_file.h"
-#include "vfs/virtual/parameter_names.h"
+#include "views/parameter_file.h"
+#include "views/parameter_names.h"
 
 namespace ckptfs {
 namespace {
@@ -159,8 +159,8 @@ TEST_F(Params, StridedViewsAreGatheredAcrossWindows) {
   const auto layout = std::make_shared<formats::Layout>();
   layout->tensors = {
       {.name = "t", .dtype = DType::bf16, .shape = expected.shape, .strides = {1, kRows}}};
-  const auto file =
-      open_parameter_file({0, view, view->identity(), layout}, 0, ParameterFormat::npy);
+  const auto file = open_parameter_file(
+      {.view = view, .identity = view->identity(), .layout = layout}, 0, ParameterFormat::npy);
   const Bytes npy = expected_npy(expected);
   EXPECT_TRUE(flattened(file->read(0, UINT64_MAX)) == npy);
   EXPECT_EQ(flattened(file->read(npy.size() - 7, 99)), Bytes(npy.end() - 7, npy.end()));

@@ -44,7 +44,9 @@ SPEED_PARTS = {
     "memory": SpeedPart("the daemon's memory with a huge file", speed_growth.measure_memory),
     "tags": SpeedPart("a store with 10,000 tags", speed_growth.measure_tags),
     "consolidate": SpeedPart("ZeRO-3 beside zero_to_fp32", speed_consolidate.measure_consolidate),
-    "remote": SpeedPart("bytes to and from S3", speed_remote.measure_remote, ("lowlr-bf16",)),
+    "remote": SpeedPart(
+        "S3's bytes, requests and lag", speed_remote.measure_remote, ("lowlr-bf16",)
+    ),
 }
 PARTS = {
     "sizes": "every series through every peer",

@@ -9,8 +9,8 @@
 #include <random>
 
 #include "formats/safetensors.h"
+#include "store/core/parts.h"
 #include "store/packing/base_finder.h"
-#include "store/store.h"
 #include "vfs/tree.h"
 
 namespace ckptfs {
@@ -62,10 +62,10 @@ void save_tag(Tree& tree, size_t number, ByteView bytes) {
   tree.open(file, O_WRONLY)->write(0, bytes);
 }
 
-double time_base_choice(Store& store, ByteView bytes) {
+double time_base_choice(Core& store, ByteView bytes) {
   const MemorySource file(bytes);
   const formats::Layout layout = formats::inspect(file);
-  std::vector<Run> runs;
+  std::vector<Extent> runs;
   for (const auto& region : layout.regions)
     runs.push_back({region.offset, region.size, region.dtype});
   const BlockMap map(file.size(), runs);
@@ -91,7 +91,7 @@ void measure_many_tags(const std::string& path) {
     for (size_t i = 0; i < kTimedSaves; ++i) {
       tree->sync();
       const Bytes bytes = model.next_save();
-      choosing += time_base_choice(tree->store(), bytes) / kTimedSaves;
+      choosing += time_base_choice(tree->store().parts().core, bytes) / kTimedSaves;
       save_tag(*tree, tags++, bytes);
     }
     tree->sync();

@@ -50,6 +50,7 @@ class Mount:
         self.store = folder / "store"
         self.path = folder / "ckpt"
         self._options = options
+        self._is_killed = False
         self._limit_seconds = limit_seconds
 
     def __enter__(self) -> "Mount":
@@ -58,10 +59,15 @@ class Mount:
 
     def __exit__(self, error_type: object, *_: object) -> None:
         try:
-            if error_type is None:
+            if error_type is None and not self._is_killed:
                 self._unmount()
         finally:
             self._clean_up()
+
+    def kill(self) -> None:
+        """As when the machine is preempted: nothing more is packed or uploaded."""
+        self._is_killed = True
+        self._clean_up()
 
     def remount(self) -> None:
         self._unmount()
@@ -86,6 +92,9 @@ class Mount:
 
     def sync(self) -> None:
         self.run("sync", self.path)
+
+    def upload(self) -> None:
+        self.run("sync", self.path, "--uploads")
 
     def status(self) -> dict[str, Any]:
         report: dict[str, Any] = json.loads(self.run("status", self.path, "--json"))

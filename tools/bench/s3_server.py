@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import socket
 import subprocess
 import threading
@@ -18,6 +19,7 @@ KEY_ID, SECRET = "TESTKEYID0123456789", "test/secret+0123456789abcdefghijklmnop"
 INSTALLER = Path(__file__).resolve().parents[1] / "support/seaweedfs"
 START_SECONDS = 90
 SERVICES = ("master", "volume", "filer", "s3")
+REQUEST_LINE = re.compile(rb"[A-Z]+ /\S* HTTP/1\.1\r\n")
 
 
 class NoServerError(Exception):
@@ -38,6 +40,7 @@ def environment_for(endpoint: str, home: Path) -> dict[str, str]:
         if not name.startswith("AWS_") and not name.lower().endswith("_proxy")
     }
     keys = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
+    kept["AWS_EC2_METADATA_DISABLED"] = "true"
     return kept | keys | {"AWS_ENDPOINT_URL": endpoint, "HOME": str(home)}
 
 
@@ -120,8 +123,17 @@ class S3Server:
         entries = [] if status == http.client.NOT_FOUND else json.loads(body)["Entries"] or []
         return {f"{folder}/{Path(one['FullPath']).name}": one["FileSize"] for one in entries}
 
-    def add_empty(self, key: str) -> None:
-        self._ask("filer", "PUT", f"/buckets/{BUCKET}/{quote(key)}")
+    def add_locked_bucket(self, name: str) -> None:
+        """Object Lock turns versioning on too."""
+        signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY_ID}:{SECRET}"]
+        locked = ["-H", "x-amz-bucket-object-lock-enabled: true"]
+        url = f"http://{LOOPBACK}:{self.port}/{name}"
+        subprocess.run(
+            ["curl", "-fsS", "--noproxy", "*", "-XPUT", *signed, *locked, url], check=True
+        )
+
+    def add(self, key: str, data: bytes = b"") -> None:
+        self._ask("filer", "PUT", f"/buckets/{BUCKET}/{quote(key)}", data)
 
     def remove(self, key: str) -> None:
         self._ask("filer", "DELETE", f"/buckets/{BUCKET}/{quote(key)}")
@@ -159,7 +171,7 @@ class Relay:
     """Passes TCP connections on to a loopback port. Its counts include HTTP's own bytes."""
 
     def __init__(self, port: int) -> None:
-        self.sent = self.fetched = 0
+        self.sent = self.fetched = self.requests = 0
         self.is_down = False  # then it hangs up on everything
         self.before_sending: Callable[[bytes], None] | None = None  # may wait
         self._port = port
@@ -196,6 +208,7 @@ class Relay:
                 if is_sending and (hook := self.before_sending):
                     hook(piece)
                 with self._lock:
+                    self.requests += bool(is_sending and REQUEST_LINE.match(piece))
                     self.sent += len(piece) if is_sending else 0
                     self.fetched += 0 if is_sending else len(piece)
                 target.sendall(piece)

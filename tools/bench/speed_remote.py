@@ -1,13 +1,15 @@
-"""The bytes that a push and a read put on the wire, counted by a relay in front of SeaweedFS."""
+"""The bytes and requests that a remote costs, counted by a relay in front of SeaweedFS."""
 
 import json
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from safetensors.torch import load_file
 
-from measuring import LIMIT_SECONDS, MB
+from measuring import LIMIT_SECONDS, MB, WrongBytesError
 from mounting import Mount
 from results import Figure
 from s3_server import BUCKET, NoServerError, Relay, S3Server, environment_for
@@ -15,6 +17,11 @@ from speed import FILE, Setting, check
 
 PUSH_TARGET = 1 / 50
 READ_TARGET = 2
+FEW_TAGS, MANY_TAGS = 10, 10_000
+REQUEST_GROWTH_TARGET = 1.2  # a minute may hold one listing more or less
+IDLE_SECONDS = 60
+LOG_LINES = 30
+LAG_SECONDS = 10
 PREFIX = "traffic"
 REMOTE = f"s3://{BUCKET}/{PREFIX}"
 
@@ -41,24 +48,17 @@ def base_sizes(writer: Mount, tag: Path) -> dict[str, int]:
 
 def traffic_figures(server: S3Server, scratch: Path, tags: list[Path]) -> Iterator[Figure]:
     with Relay(server.port) as relay:
-        environment = environment_for(relay.url, scratch)
-
-        def mount(name: str, *options: str) -> Mount:
-            return Mount(
-                scratch / name, *options, limit_seconds=LIMIT_SECONDS, environment=environment
-            )
-
-        with mount("writer") as writer:
+        with node(relay, scratch / "writer") as writer:
             yield push_figure(writer, relay, tags)
             bases = base_sizes(writer, tags[0])
         saved = load_file(tags[-1] / FILE)
         matrices = sorted((name for name in saved if saved[name].ndim == 2), key=bases.__getitem__)
         chosen = {"largest": matrices[-1], "median": matrices[len(matrices) // 2]}
-        manifests = sum(server.objects(f"{PREFIX}/tags").values())
+        manifests = sum(server.objects(f"{PREFIX}/log").values())
         manifests += max(server.objects(f"{PREFIX}/files").values())
         for label, name in chosen.items():
             before = relay.fetched
-            with mount(label, "--remote", REMOTE) as reader:
+            with node(relay, scratch / label, "--remote", REMOTE) as reader:
                 tensors = reader.path / "run" / tags[-1].name / ".params" / FILE
                 # Opening it in place would hold the interpreter's lock, which the relay needs.
                 copy = shutil.copyfile(tensors / f"{name}.safetensors", scratch / FILE)
@@ -68,9 +68,82 @@ def traffic_figures(server: S3Server, scratch: Path, tags: list[Path]) -> Iterat
             yield Figure(title, fetched / MB, bases[name] / MB, "MB", READ_TARGET)
 
 
+class Costs(NamedTuple):
+    push_requests: int
+    mount_seconds: float
+    idle_requests_a_minute: float
+
+
+def write_tag(run: Path, step: int) -> None:
+    (run / f"step-{step}").mkdir(parents=True)
+    (run / f"step-{step}/state.bin").write_bytes(step.to_bytes(8, "little") * 100)
+
+
+def node(relay: Relay, folder: Path, *options: str) -> Mount:
+    environment = environment_for(relay.url, folder)
+    return Mount(folder, *options, limit_seconds=LIMIT_SECONDS, environment=environment)
+
+
+def costs_with(relay: Relay, scratch: Path, tags: int, idle_seconds: float) -> Costs:
+    remote = f"s3://{BUCKET}/tags-{tags}"
+    with node(relay, scratch / f"writer-{tags}") as writer:
+        for step in range(tags):
+            write_tag(writer.path / "run", step)
+        writer.run("push", writer.path, remote)
+        write_tag(writer.path / "run", tags)
+        before = relay.requests
+        writer.run("push", writer.path, remote)
+        push_requests = relay.requests - before
+    start = time.perf_counter()
+    with node(relay, scratch / f"follower-{tags}", "--remote", remote) as follower:
+        mount_seconds = time.perf_counter() - start
+        if len(list((follower.path / "run").iterdir())) != tags + 1:
+            raise WrongBytesError(f"{follower.path} does not list every tag")
+        before = relay.requests
+        time.sleep(idle_seconds)
+        return Costs(push_requests, mount_seconds, (relay.requests - before) * 60 / idle_seconds)
+
+
+def growth_figures(relay: Relay, scratch: Path) -> Iterator[Figure]:
+    few, many = (costs_with(relay, scratch, tags, IDLE_SECONDS) for tags in (FEW_TAGS, MANY_TAGS))
+    sides = f"{MANY_TAGS:,} remote tags / {FEW_TAGS}"
+    idle = (many.idle_requests_a_minute, few.idle_requests_a_minute)
+    yield Figure(f"an idle follower's minute, {sides}", *idle, "requests", REQUEST_GROWTH_TARGET)
+    push = (many.push_requests, few.push_requests)
+    yield Figure(f"a push of one more tag, {sides}", *push, "requests", REQUEST_GROWTH_TARGET)
+    yield Figure(f"mounting a new store, {sides}", many.mount_seconds, few.mount_seconds, "s")
+
+
+def lag_figure(relay: Relay, scratch: Path) -> Figure:
+    """Appends a line a second, and times each until a follower reads it."""
+    remote = ("--remote", f"s3://{BUCKET}/lag")
+    written: list[float] = []
+    lags: list[float] = []
+    with (
+        node(relay, scratch / "logger", *remote, "--push") as writer,
+        node(relay, scratch / "watcher", *remote) as follower,
+        (writer.path / "train.log").open("wb", buffering=0) as log,
+    ):
+        copy = follower.path / "train.log"
+        start = time.monotonic()
+        while len(lags) < LOG_LINES:
+            if len(written) < min(LOG_LINES, time.monotonic() - start):
+                log.write(b"step %d\n" % len(written))
+                written.append(time.monotonic())
+            arrived = copy.read_bytes().count(b"\n") if copy.exists() else 0
+            lags += [time.monotonic() - moment for moment in written[len(lags) : arrived]]
+            if time.monotonic() - written[-1] > 10 * LAG_SECONDS:
+                raise WrongBytesError(f"{copy} has only {arrived} of {LOG_LINES} lines")
+            time.sleep(0.05)
+    return Figure("the longest lag of an open log / the promise", max(lags), LAG_SECONDS, "s", 1)
+
+
 def measure_remote(setting: Setting) -> Iterator[Figure]:
     try:
         with S3Server(setting.scratch / "server") as server:
             yield from traffic_figures(server, setting.scratch, setting.tags())
+            with Relay(server.port) as relay:
+                yield from growth_figures(relay, setting.scratch)
+                yield lag_figure(relay, setting.scratch)
     except NoServerError as error:
         raise SystemExit(str(error)) from error

@@ -52,7 +52,7 @@ need_build_packages() {
   need_packages g++ meson ninja-build pkg-config fuse3 libfuse3-dev libsqlite3-dev libeigen3-dev \
     liblz4-dev libzstd-dev libxxhash-dev libhwy-dev libfmt-dev libspdlog-dev libcli11-dev \
     nlohmann-json3-dev libgtest-dev libgmock-dev libbenchmark-dev zlib1g-dev \
-    libcurl4-openssl-dev libssl-dev libpugixml-dev ca-certificates "$@"
+    libcurl4-openssl-dev libssl-dev libpugixml-dev libisal-dev ca-certificates "$@"
 }
 
 # configure FOLDER [MESON_OPTION...]: sets up a unity build. A folder that is set up already keeps

@@ -2,43 +2,41 @@
 
 #include <fmt/core.h>
 
-#include "base/error.h"
 #include "cli/command.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "cli/tensor_options.h"
 #include "ops/updates/sparse_files.h"
 
 namespace ckptfs::cli {
 namespace {
 
-Exit run_apply(Tree& tree, const Arguments& arguments, Output& output) {
+ops::ApplyOptions parse_apply_options(const Arguments& arguments) {
   ops::ApplyOptions options{.filter = name_filter_from(arguments),
-                            .tensor = arguments.find("--tensor"),
-                            .checking = output.progress_as("Checking the base"),
-                            .applying = output.progress_as("Applying"),
-                            .packing = output.progress_as("Packing")};
-  try {
-    if (const auto mode = arguments.find("--mode")) options.mode = ops::parse_sparse_mode(*mode);
-    if (!arguments.has("--into")) fail(EINVAL, "name the new tag with --into NEW");
-  } catch (const Error& error) {
-    output.note(fmt::format("{}; see `ckptfs apply --help`", error.what()));
-    return Exit::usage;
-  }
+                            .tensor = arguments.find("--tensor")};
+  if (const auto mode = arguments.find("--mode")) options.mode = ops::parse_sparse_mode(*mode);
+  return options;
+}
+
+Exit run_apply(Tree& tree, const Arguments& arguments, Output& output) {
+  ops::ApplyOptions options = parse_apply_options(arguments);
+  options.checking = output.progress_as("Checking the base");
+  options.applying = output.progress_as("Applying");
+  options.packing = output.progress_as("Packing");
   const std::string& destination = arguments.value("--into");
   const ops::ApplyReport report = ops::apply_update(
       tree, arguments.value("BASE"), arguments.value("UPDATE"), destination, options);
-  for (const std::string& remark : report.remarks) output.note(remark);
+  output.notes(report.remarks);
   if (!arguments.has("--json")) {
     output.line(fmt::format("Made {}: {} update to {}", arguments.shown(destination), report.kind,
                             counted(report.tensors.size(), "tensor")));
     return Exit::done;
   }
-  std::vector<Json> tensors;
-  for (const ops::AppliedTensor& tensor : report.tensors) {
-    tensors.push_back(Json::object({{"file", tensor.file}, {"name", tensor.name}}));
-  }
-  output.json(Json::object(
-      {{"tag", destination}, {"kind", report.kind}, {"tensors", Json::array(tensors)}}));
+  const Json tensors = json_list(report.tensors, [](const ops::AppliedTensor& tensor) {
+    return Json::object({{"file", tensor.file}, {"name", tensor.name}});
+  });
+  output.line(
+      json_text(Json::object({{"tag", destination}, {"kind", report.kind}, {"tensors", tensors}})));
   return Exit::done;
 }
 
@@ -62,12 +60,13 @@ Command apply_command() {
            "ckptfs apply ckpt/base delta.npz --tensor fc.weight --mode add --into ckpt/new"},
       .parameters = {{"BASE", Kind::tree_path, "A tag, or one checkpoint file"},
                      {"UPDATE", Kind::input_anywhere, "A file or folder"},
-                     {"--into", Kind::changed_tree_path, "The new tag (required)", "NEW"},
+                     kIntoOption,
                      {"--mode", Kind::text, "What a sparse update does with its values", "set|add"},
                      {"--tensor", Kind::text, "The tensor that one .npz file updates", "NAME"},
                      kIncludeOption,
                      kExcludeOption,
                      kJsonFlag},
+      .check_usage = parse_apply_options,
       .run_on_tree = run_apply};
 }
 

@@ -1,21 +1,16 @@
-#include "base/error.h"
+#include "cli/reports/json.h"
 #include "cli/warm_start.h"
 
 namespace ckptfs::cli {
 namespace {
 
 Exit run_check(Tree& tree, const Arguments& arguments, Output& output) {
-  ops::ComparisonOptions options;
-  try {
-    options = parse_comparison_options(arguments, output);
-  } catch (const Error& error) {
-    output.note(fmt::format("{}; see `ckptfs check --help`", error.what()));
-    return Exit::usage;
-  }
+  ops::ComparisonOptions options = parse_comparison_options(arguments);
+  options.progress = output.progress_by_stage();
   const ops::Comparison comparison(tree, options);
   const ops::Verdict verdict = comparison.verdict();
   if (arguments.has("--json")) {
-    output.json(Json::object(comparison_json(comparison)));
+    output.line(json_text(comparison_json(comparison)));
   } else {
     print_comparison(comparison, output);
     std::string line = fmt::format("Verdict: {}", verdict_text(verdict));
@@ -43,7 +38,9 @@ Command check_command() {
           .examples = {"ckptfs check ckpt/old/step-9000 ckpt/new/step-0",
                        "ckptfs check ckpt/old ckpt/new --source-buckets 16 --exclude 'head.*'"},
           .parameters = warm_start_parameters({}),
-          .run_on_tree = run_check};
+          .check_usage = parse_comparison_options,
+          .run_on_tree = run_check,
+          .only_reads = true};
 }
 
 }  // namespace ckptfs::cli

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "cli/tensor_options.h"
 
 namespace ckptfs::cli {
@@ -23,8 +24,8 @@ DType parse_consolidated_type(std::string_view text) {
   fail(EINVAL, "--dtype takes bf16, f16, f32 or f64, not '{}'", text);
 }
 
-joined::Part parse_view_name(std::string_view text) {
-  for (const joined::Part part : joined::kParts) {
+checkpoint::Role parse_view_name(std::string_view text) {
+  for (const checkpoint::Role part : checkpoint::kJoinedRoles) {
     if (name_of(part) == text) return part;
   }
   fail(EINVAL, "--view takes model, master or optimizer, not '{}'", text);
@@ -46,26 +47,17 @@ ops::ConsolidateOptions parse_consolidate_options(const Arguments& arguments) {
 }
 
 Exit run_consolidate(Tree& tree, const Arguments& arguments, Output& output) {
-  ops::ConsolidateOptions options;
-  try {
-    options = parse_consolidate_options(arguments);
-  } catch (const Error& error) {
-    output.note(fmt::format("{}; see `ckptfs consolidate --help`", error.what()));
-    return Exit::usage;
-  }
+  ops::ConsolidateOptions options = parse_consolidate_options(arguments);
   options.progress = output.progress_as("Consolidating");
   const std::string& out = arguments.value("OUT");
   ops::ConsolidateReport report = ops::consolidate(tree, arguments.value("TAG"), out, options);
-  for (const std::string& remark : report.remarks) output.note(remark);
-  const auto shown = [&](const std::string& path) {
-    return path.starts_with('/') ? path : arguments.shown(path);
-  };
-  for (std::string& path : report.files) path = shown(path);
+  output.notes(report.remarks);
+  for (std::string& path : report.files) path = arguments.shown(path);
   if (arguments.has("--json")) {
-    output.json(Json::object({{"source", report.source},
-                              {"tensors", report.tensors},
-                              {"bytes", report.bytes},
-                              {"files", Json::strings(report.files)}}));
+    output.line(json_text(Json::object({{"source", report.source},
+                                        {"tensors", report.tensors},
+                                        {"bytes", report.bytes},
+                                        {"files", report.files}})));
   } else {
     output.line(fmt::format("Wrote {}: {}, {} (from {})", report.files.back(),
                             counted(report.tensors, "tensor"), format_size(report.bytes),
@@ -97,6 +89,7 @@ Command consolidate_command() {
                      kIncludeOption,
                      kExcludeOption,
                      kJsonFlag},
+      .check_usage = parse_consolidate_options,
       .run_on_tree = run_consolidate};
 }
 

@@ -23,12 +23,16 @@ Command export_command() {
           "through a link. A failed export leaves no files behind. With --salvage, a damaged\n"
           "file is saved as NAME.damaged, with zeros for what is lost, and the exit status is 1.",
       .examples = {"ckptfs export ckpt/step-200 release",
-                   "ckptfs export step-200 release --store store"},
+                   "ckptfs export step-200 release --store store",
+                   "ckptfs export run/step-200 release --remote s3://bucket/prefix"},
       .parameters = {{"TAG", Kind::tree_path, "A tag, a folder of tags, or one file"},
                      {"FOLDER", Kind::output_path, "A new path or an empty folder"},
                      {"--salvage", Kind::flag, "Go on past damage, and list what is lost"},
+                     kRemoteAloneOption,
                      kJsonFlag},
-      .run_on_tree = run_export};
+      .run_on_tree = run_export,
+      .only_reads = true,
+      .runs_on_remote = true};
 }
 
 }  // namespace ckptfs::cli

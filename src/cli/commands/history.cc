@@ -1,9 +1,11 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "ops/restore.h"
 
 namespace ckptfs::cli {
@@ -19,15 +21,16 @@ std::string_view fate_of(const ops::OldVersion& version) {
 }
 
 Json version_as_json(const ops::OldVersion& version) {
-  return Json::object({{"path", version.path},
-                       {"version", version.number},
-                       {"type", type_of(version)},
-                       {"size", version.inode.size},
-                       {"complete", version.flaw == Flaw::none},
-                       {"reason", fate_of(version)},
-                       {"modified", seconds_of(version.inode.mtime)},
-                       {"retired", seconds_of(version.retired)},
-                       {"expires", version.expires == 0 ? Json() : seconds_of(version.expires)}});
+  return Json::object(
+      {{"path", version.path},
+       {"version", version.number},
+       {"type", type_of(version)},
+       {"size", version.inode.size},
+       {"complete", version.flaw == Flaw::none},
+       {"reason", fate_of(version)},
+       {"modified", seconds_of(version.inode.mtime)},
+       {"retired", seconds_of(version.retired)},
+       {"expires", version.expires == 0 ? Json() : Json(seconds_of(version.expires))}});
 }
 
 std::string version_as_line(const ops::OldVersion& version, const Arguments& arguments) {
@@ -47,10 +50,7 @@ Exit run_history(Tree& tree, const Arguments& arguments, Output& output) {
     fail(ENOENT, "{} does not exist, and no old version of it is kept", arguments.shown(path));
   }
   if (arguments.has("--json")) {
-    std::vector<Json> listed;
-    listed.reserve(versions.size());
-    for (const ops::OldVersion& version : versions) listed.push_back(version_as_json(version));
-    output.json(Json::object({{"versions", Json::array(listed)}}));
+    output.line(json_text(Json::object({{"versions", json_list(versions, version_as_json)}})));
     return Exit::done;
   }
   output.line(versions.empty() ? "No old versions are kept."
@@ -68,12 +68,12 @@ Command history_command() {
               "For a folder, lists those of everything below it. A path's versions are numbered\n"
               "from 1, the oldest still kept. `mount --keep` and `--trash` say how long they stay.",
           .examples = {"ckptfs history ckpt/last.ckpt", "ckptfs history ckpt --json"},
-          .parameters = {{.name = "PATH",
-                          .kind = Kind::tree_path,
-                          .help = "A file or folder, which need not exist any more (default: .)",
-                          .optional = true},
+          .parameters = {optional_argument(
+                             "PATH", Kind::tree_path,
+                             "A file or folder, which need not exist any more (default: .)"),
                          kJsonFlag},
-          .run_on_tree = run_history};
+          .run_on_tree = run_history,
+          .only_reads = true};
 }
 
 }  // namespace ckptfs::cli

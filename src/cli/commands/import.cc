@@ -20,12 +20,13 @@ Command import_command() {
       .summary = "Copy a checkpoint, or a folder of them, into a store",
       .details =
           "Checkpoints are taken in natural order (step-9 before step-10) and packed on the way.\n"
-          "Modes, times and links are kept. TAG appears whole or not at all, and FOLDER is left\n"
-          "as it is. With --store, a missing store is created.",
+          "Modes, times and links are kept, but a link to a file outside FOLDER becomes a copy.\n"
+          "TAG appears whole or not at all, and FOLDER is left as it is. With --store, a missing\n"
+          "store is created.",
       .examples = {"ckptfs import old/run1 ckpt/run1",
                    "ckptfs import out/final tuned --base pretrained --store store"},
       .parameters = {{"FOLDER", Kind::input_path, "A checkpoint folder or file, or a whole run"},
-                     {"TAG", Kind::changed_tree_path, "Its new name, which must not exist"},
+                     {"TAG", Kind::tree_name, "Its new name, which must not exist"},
                      {"--base", Kind::tree_path, "Store it as changes to this tag", "TAG"},
                      kJsonFlag},
       .run_on_tree = run_import,

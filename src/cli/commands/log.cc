@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "cli/reports/lineage_graph.h"
 #include "cli/reports/log_page.h"
 #include "cli/reports/log_text.h"
@@ -17,11 +18,8 @@ constexpr size_t kMostNonFiniteListed = 10;
 
 Json logged_tag_as_json(const ops::Descent& tag, const ops::TagFigures& figures,
                         const Arguments& arguments) {
-  const auto text_or_null = [](const std::string& text) { return text.empty() ? Json() : text; };
-  const ops::Provenance origin = tag.provenance.value_or(ops::Provenance());
-  std::vector<Json> inputs;
-  inputs.reserve(origin.inputs.size());
-  for (const std::string& input : origin.inputs) inputs.emplace_back(arguments.shown(input));
+  const checkpoint::Provenance origin = tag.provenance.value_or(checkpoint::Provenance());
+  const Json inputs = json_list(origin.inputs, std::bind_front(&Arguments::shown, &arguments));
   return Json::object({{"name", tag.checkpoint.path},
                        {"path", arguments.shown(tag.checkpoint.path)},
                        {"time", seconds_of(tag.checkpoint.written)},
@@ -32,24 +30,23 @@ Json logged_tag_as_json(const ops::Descent& tag, const ops::TagFigures& figures,
                        {"changed_share", figures.change ? Json(figures.change->share) : Json()},
                        {"estimated", figures.change && !figures.change->is_exact},
                        {"complete", tag.checkpoint.why_incomplete.empty()},
-                       {"reason", text_or_null(tag.checkpoint.why_incomplete)},
-                       {"made_by", text_or_null(origin.made_by)},
-                       {"inputs", Json::array(inputs)},
-                       {"note", text_or_null(origin.note)},
+                       {"reason", json_or_null(tag.checkpoint.why_incomplete)},
+                       {"made_by", json_or_null(origin.made_by)},
+                       {"inputs", inputs},
+                       {"note", json_or_null(origin.note)},
                        {"lossy", origin.lossy},
                        {"frozen", tag.checkpoint.inode.frozen},
-                       {"problem", text_or_null(figures.problem)}});
+                       {"problem", json_or_null(figures.problem)}});
 }
 
 Json blow_up_as_json(const ops::RunLog& log, const Arguments& arguments) {
   if (!log.blow_up) return {};
-  std::vector<Json> tensors;
-  for (const ops::NonFiniteTensor& one : log.blow_up->tensors) {
-    tensors.push_back(
-        Json::object({{"file", one.file}, {"name", one.name}, {"nan", one.nan}, {"inf", one.inf}}));
-  }
+  const Json tensors = json_list(log.blow_up->tensors, [](const ops::NonFiniteTensor& one) {
+    return Json::object(
+        {{"file", one.file}, {"name", one.name}, {"nan", one.nan}, {"inf", one.inf}});
+  });
   return Json::object({{"path", arguments.shown(log.tags[log.blow_up->tag].checkpoint.path)},
-                       {"tensors", Json::array(tensors)}});
+                       {"tensors", tensors}});
 }
 
 Json run_log_as_json(const ops::RunLog& log, const Arguments& arguments) {
@@ -57,11 +54,9 @@ Json run_log_as_json(const ops::RunLog& log, const Arguments& arguments) {
   for (size_t i = 0; i < log.tags.size(); ++i) {
     tags.push_back(logged_tag_as_json(log.tags[i], log.figures[i], arguments));
   }
-  std::vector<Json::Member> members{{"tags", Json::array(tags)}};
-  if (arguments.has("--check-finite")) {
-    members.emplace_back("non_finite", blow_up_as_json(log, arguments));
-  }
-  return Json::object(members);
+  Json report = Json::object({{"tags", tags}});
+  if (arguments.has("--check-finite")) report["non_finite"] = blow_up_as_json(log, arguments);
+  return report;
 }
 
 void print_run_log(const ops::RunLog& log, const Arguments& arguments, Output& output) {
@@ -113,7 +108,7 @@ Exit run_log(Tree& tree, const Arguments& arguments, Output& output) {
   const ops::RunLog log = ops::log_run(tree, folder, options, output.progress_as("Reading"));
   if (page) write_log_page(*page, render_log_page(log, folder));
   if (arguments.has("--json")) {
-    output.json(run_log_as_json(log, arguments));
+    output.line(json_text(run_log_as_json(log, arguments)));
   } else if (log.tags.empty()) {
     output.line("It holds no tags.");
   } else {
@@ -137,10 +132,8 @@ Command log_command() {
           "Globs choose the tensors that are compared and checked, and leave the sizes alone.",
       .examples = {"ckptfs log ckpt --graph", "ckptfs log ckpt/run --check-finite",
                    "ckptfs log ckpt/run --html run.html"},
-      .parameters = {{.name = "DIR",
-                      .kind = Kind::tree_path,
-                      .help = "A folder with tags, at any depth (default: .)",
-                      .optional = true},
+      .parameters = {optional_argument("DIR", Kind::tree_path,
+                                       "A folder with tags, at any depth (default: .)"),
                      {"--graph", Kind::flag, "Draw forks and merges"},
                      {"--check-finite", Kind::flag,
                       "Find the first tag with NaN or Inf, and exit with 1 if there is one"},
@@ -149,8 +142,11 @@ Command log_command() {
                      {"--exact", Kind::flag, "Compare every block instead of a sample"},
                      kIncludeOption,
                      kExcludeOption,
+                     kRemoteAloneOption,
                      kJsonFlag},
-      .run_on_tree = run_log};
+      .run_on_tree = run_log,
+      .only_reads = true,
+      .runs_on_remote = true};
 }
 
 }  // namespace ckptfs::cli

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "cli/tensor_options.h"
 
 namespace ckptfs::cli {
@@ -56,7 +57,6 @@ std::vector<double> parse_merge_weights(const std::string& text, size_t inputs) 
 }
 
 ops::MergeOptions parse_merge_options(const Arguments& arguments) {
-  if (!arguments.has("--into")) fail(EINVAL, "name the new tag with --into");
   ops::MergeOptions options{.inputs = arguments.all("TAG"),
                             .into = arguments.value("--into"),
                             .base = arguments.find("--base"),
@@ -91,16 +91,14 @@ void print_merge_report(const ops::MergeReport& report, const Arguments& argumen
                         Output& output) {
   const std::string& into = arguments.value("--into");
   if (arguments.has("--json")) {
-    std::vector<Json> conflicts;
-    conflicts.reserve(report.conflicts.size());
-    for (const ops::MergeConflict& conflict : report.conflicts) {
-      conflicts.push_back(Json::object({{"file", conflict.file}, {"name", conflict.name}}));
-    }
-    output.json(Json::object({{"tag", conflicts.empty() ? Json(into) : Json()},
-                              {"combined", report.combined},
-                              {"taken", report.taken},
-                              {"kept", report.kept},
-                              {"conflicts", Json::array(conflicts)}}));
+    const Json conflicts = json_list(report.conflicts, [](const ops::MergeConflict& conflict) {
+      return Json::object({{"file", conflict.file}, {"name", conflict.name}});
+    });
+    output.line(json_text(Json::object({{"tag", conflicts.empty() ? Json(into) : Json()},
+                                        {"combined", report.combined},
+                                        {"taken", report.taken},
+                                        {"kept", report.kept},
+                                        {"conflicts", conflicts}})));
   } else if (report.conflicts.empty()) {
     output.line(fmt::format("Made {}: {} combined, {} taken from another tag, {} kept",
                             arguments.shown(into), counted(report.combined, "tensor"), report.taken,
@@ -113,16 +111,10 @@ void print_merge_report(const ops::MergeReport& report, const Arguments& argumen
 }
 
 Exit run_merge(Tree& tree, const Arguments& arguments, Output& output) {
-  ops::MergeOptions options;
-  try {
-    options = parse_merge_options(arguments);
-  } catch (const Error& error) {
-    output.note(fmt::format("{}; see `ckptfs merge --help`", error.what()));
-    return Exit::usage;
-  }
-  options.progress = [&](const std::string& stage) { return output.progress_as(stage); };
+  ops::MergeOptions options = parse_merge_options(arguments);
+  options.progress = output.progress_by_stage();
   const ops::MergeReport report = ops::merge_tags(tree, options);
-  for (const std::string& remark : report.remarks) output.note(remark);
+  output.notes(report.remarks);
   print_merge_report(report, arguments, output);
   if (report.conflicts.empty()) return Exit::done;
   output.note(
@@ -150,18 +142,16 @@ Command merge_command() {
                    "--strategy 'head.*=ours' --into ckpt/both"},
       .parameters =
           {{.name = "TAG", .kind = Kind::tree_path, .help = "Two or more tags", .repeats = true},
-           {"--into", Kind::changed_tree_path, "The new tag, which must not exist", "NEW"},
+           kIntoOption,
            {"--weights", Kind::text, "One for each tag; they are divided by their sum", "W,W..."},
            {"--ema", Kind::text, "Moving average over the tags, given oldest first", "DECAY"},
            {"--base", Kind::tree_path, "The tag that two branches started from", "TAG"},
-           {.name = "--strategy",
-            .kind = Kind::text,
-            .help = "For conflicts; the first GLOB that matches counts",
-            .value_name = "[GLOB=]STRATEGY",
-            .repeats = true},
+           repeated_option("--strategy", "For conflicts; the first GLOB that matches counts",
+                           "[GLOB=]STRATEGY"),
            kIncludeOption,
            kExcludeOption,
            kJsonFlag},
+      .check_usage = parse_merge_options,
       .run_on_tree = run_merge};
 }
 

@@ -4,8 +4,8 @@ namespace ckptfs::cli {
 namespace {
 
 Exit run_mount(const Arguments& arguments, Output& output) {
-  Daemon daemon(Daemon::Life::own);
-  return mount_store(arguments, daemon, output);
+  daemon::Background background(daemon::Background::Life::own);
+  return mount_store(arguments, background, output);
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/text.h"
-#include "cli/joined_option.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "cli/reports/report_text.h"
 #include "cli/tensor_options.h"
 #include "ops/reports/tag_summary.h"
@@ -18,38 +18,30 @@ std::vector<formats::Key> saved_keys_of(const formats::Tensor& tensor) {
 }
 
 Json saved_key_as_json(const formats::Key& key) {
-  int64_t number = 0;
-  const char* end = key.text.data() + key.text.size();
-  const auto parsed = std::from_chars(key.text.data(), end, number);
-  const bool is_number = parsed.ec == std::errc() && parsed.ptr == end;
-  return key.kind != formats::Key::Kind::text && is_number ? Json(number) : Json(key.text);
+  const auto number = whole_text_as<int64_t>(key.text);
+  return key.kind != formats::Key::Kind::text && number ? Json(*number) : Json(key.text);
 }
 
 Json tensor_summary_as_json(const ops::TensorSummary& summary) {
   const formats::Tensor& tensor = *summary.tensor;
-  std::vector<Json> keys;
-  for (const formats::Key& key : saved_keys_of(tensor)) keys.push_back(saved_key_as_json(key));
   return Json::object({{"name", tensor.name},
-                       {"keys", Json::array(keys)},
+                       {"keys", json_list(saved_keys_of(tensor), saved_key_as_json)},
                        {"dtype", type_text(tensor)},
-                       {"shape", shape_json(tensor)},
-                       {"role", name_of(summary.role)},
+                       {"shape", tensor.shape},
+                       {"role", key_of(summary.role)},
                        {"logical_bytes", summary.bytes},
                        {"stored_bytes", json_or_null(summary.stored_bytes)},
-                       {"codings", Json::array({summary.codings.begin(), summary.codings.end()})}});
+                       {"codings", summary.codings}});
 }
 
 Json file_summary_as_json(const ops::FileSummary& summary) {
   const formats::Layout& layout = *summary.file->layout;
-  std::vector<Json> tensors;
-  tensors.reserve(summary.tensors.size());
-  for (const auto& tensor : summary.tensors) tensors.push_back(tensor_summary_as_json(tensor));
   return Json::object({{"file", summary.file->path},
-                       {"format", layout.format.empty() ? Json() : Json(layout.format)},
-                       {"problem", layout.problem.empty() ? Json() : Json(layout.problem)},
+                       {"format", json_or_null(layout.format)},
+                       {"problem", json_or_null(layout.problem)},
                        {"logical_bytes", summary.bytes},
                        {"stored_bytes", json_or_null(summary.stored_bytes)},
-                       {"tensors", Json::array(tensors)}});
+                       {"tensors", json_list(summary.tensors, tensor_summary_as_json)}});
 }
 
 Json tag_summary_as_json(const std::string& path, const ops::TagSummary& summary) {
@@ -58,19 +50,17 @@ Json tag_summary_as_json(const std::string& path, const ops::TagSummary& summary
                          {"logical_bytes", share.bytes},
                          {"stored_bytes", json_or_null(share.stored_bytes)}});
   };
-  std::vector<Json::Member> roles;
-  for (size_t i = 0; i < ops::kTensorRoleCount; ++i) {
-    roles.emplace_back(name_of(static_cast<ops::TensorRole>(i)), share_as_json(summary.by_role[i]));
+  Json roles;
+  for (size_t i = 0; i < checkpoint::kRoleCount; ++i) {
+    roles[std::string(key_of(static_cast<checkpoint::Role>(i)))] =
+        share_as_json(summary.by_role[i]);
   }
-  roles.emplace_back("non_tensor", share_as_json(summary.non_tensor));
-  std::vector<Json> files;
-  files.reserve(summary.files.size());
-  for (const ops::FileSummary& file : summary.files) files.push_back(file_summary_as_json(file));
+  roles["non_tensor"] = share_as_json(summary.non_tensor);
   return Json::object({{"path", path},
                        {"logical_bytes", summary.total.bytes},
                        {"stored_bytes", json_or_null(summary.total.stored_bytes)},
-                       {"roles", Json::object(roles)},
-                       {"files", Json::array(files)}});
+                       {"roles", roles},
+                       {"files", json_list(summary.files, file_summary_as_json)}});
 }
 
 std::string stored_size_text(const std::optional<uint64_t>& bytes) {
@@ -89,12 +79,10 @@ void add_tensor_tree(const ops::FileSummary& file, TextTable& table) {
     const size_t leaf = keys.size() - 1;
     const size_t shared = std::ranges::mismatch(open, keys).in1 - open.begin();
     for (size_t depth = shared; depth < leaf; ++depth) table.add({row_name(depth)});
-    std::string codings;
-    for (const std::string_view coding : summary.codings) {
-      codings += fmt::format("{}{}", codings.empty() ? "" : ", ", coding);
-    }
-    table.add({row_name(leaf), type_text(*summary.tensor), shape_text(*summary.tensor),
-               format_size(summary.bytes), stored_size_text(summary.stored_bytes), codings});
+    const std::string codings = fmt::to_string(fmt::join(summary.codings, ", "));
+    table.add({row_name(leaf), type_text(*summary.tensor),
+               checkpoint::bracketed(summary.tensor->shape), format_size(summary.bytes),
+               stored_size_text(summary.stored_bytes), codings});
     keys.pop_back();
     open = std::move(keys);
   }
@@ -108,9 +96,9 @@ void print_byte_shares(const ops::TagSummary& summary, Output& output) {
                format_size(share.bytes), stored_size_text(share.stored_bytes),
                all > 0 ? percent_text(static_cast<double>(*share.stored_bytes) / all) : ""});
   };
-  for (size_t i = 0; i < ops::kTensorRoleCount; ++i) {
+  for (size_t i = 0; i < checkpoint::kRoleCount; ++i) {
     const ops::ByteShare& share = summary.by_role[i];
-    if (share.tensors > 0) add(label_of(static_cast<ops::TensorRole>(i)), share);
+    if (share.tensors > 0) add(label_of(static_cast<checkpoint::Role>(i)), share);
   }
   add("not tensors", summary.non_tensor);
   add("whole tag", summary.total);
@@ -122,7 +110,7 @@ void print_tag_summary(const ops::TagSummary& summary, bool is_filtered, bool is
   TextTable table("<<<>><", {"NAME", "TYPE", "SHAPE", "SIZE", "STORED", "CODING"});
   for (const ops::FileSummary& file : summary.files) {
     if (is_filtered && file.tensors.empty()) continue;
-    const char* whereabouts = ops::is_only_remote(*file.file) ? "remote" : "not packed";
+    const char* whereabouts = file.file->view->is_remote() ? "remote" : "not packed";
     table.add({file.file->path, file.file->layout->format, "", format_size(file.bytes),
                stored_size_text(file.stored_bytes),
                file.stored_bytes || is_joined ? "" : whereabouts});
@@ -134,11 +122,11 @@ void print_tag_summary(const ops::TagSummary& summary, bool is_filtered, bool is
 }
 
 Exit run_show(Tree& tree, const Arguments& arguments, Output& output) {
-  const ops::Tag tag = open_named_tag(tree, arguments, "TAG", output);
+  const checkpoint::Tag tag = open_named_tag(tree, arguments, "TAG", output);
   const ops::NameFilter filter = name_filter_from(arguments);
   const ops::TagSummary summary = ops::summarize_tag(tree, tag, filter);
   if (arguments.has("--json")) {
-    output.json(tag_summary_as_json(arguments.shown(tag.path), summary));
+    output.line(json_text(tag_summary_as_json(arguments.shown(tag.path), summary)));
   } else if (tag.files.empty()) {
     output.line("It holds no files.");
   } else {
@@ -164,7 +152,8 @@ Command show_command() {
                          kExcludeOption,
                          kJoinedFlag,
                          kJsonFlag},
-          .run_on_tree = run_show};
+          .run_on_tree = run_show,
+          .only_reads = true};
 }
 
 }  // namespace ckptfs::cli

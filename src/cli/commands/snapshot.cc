@@ -2,14 +2,16 @@
 
 #include <fmt/core.h>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 
 namespace ckptfs::cli {
 namespace {
 
-std::string extent_of_snapshot(const ops::SnapshotReport& report) {
+std::string snapshot_size_text(const ops::SnapshotReport& report) {
   return fmt::format("{}, {}", counted(report.files, "file"), format_size(report.bytes));
 }
 
@@ -17,10 +19,11 @@ Exit run_snapshot_delete(Tree& tree, const Arguments& arguments, Output& output)
   const std::string& tag = arguments.value("TAG");
   const ops::SnapshotReport report = ops::delete_snapshot(tree, tag);
   if (arguments.has("--json")) {
-    output.json(Json::object({{"path", tag}, {"files", report.files}, {"bytes", report.bytes}}));
+    output.line(
+        json_text(Json::object({{"path", tag}, {"files", report.files}, {"bytes", report.bytes}})));
   } else {
     output.line(fmt::format("Deleted the snapshot {} ({})", arguments.shown(tag),
-                            extent_of_snapshot(report)));
+                            snapshot_size_text(report)));
   }
   return Exit::done;
 }
@@ -39,32 +42,33 @@ Exit run_snapshot_make(Tree& tree, const Arguments& arguments, Output& output) {
                             arguments.shown(link)));
   }
   if (arguments.has("--json")) {
-    output.json(Json::object({{"path", path},
-                              {"source", tag},
-                              {"frozen", !writable},
-                              {"files", report.files},
-                              {"bytes", report.bytes},
-                              {"unfinished", Json::strings(report.unfinished)},
-                              {"outside_links", Json::strings(report.outside_links)}}));
+    output.line(json_text(Json::object({{"path", path},
+                                        {"source", tag},
+                                        {"frozen", !writable},
+                                        {"files", report.files},
+                                        {"bytes", report.bytes},
+                                        {"unfinished", report.unfinished},
+                                        {"outside_links", report.outside_links}})));
   } else {
     output.line(fmt::format("Made {} a {} copy of {} ({})", arguments.shown(path),
                             writable ? "writable" : "frozen", arguments.shown(tag),
-                            extent_of_snapshot(report)));
+                            snapshot_size_text(report)));
   }
   return Exit::done;
 }
 
-Exit run_snapshot(Tree& tree, const Arguments& arguments, Output& output) {
+void check_snapshot_usage(const Arguments& arguments) {
   const bool deletes = arguments.has("--delete");
   if (deletes && (arguments.has("NEW") || arguments.has("--writable"))) {
-    output.note("--delete takes one snapshot and no --writable: `ckptfs snapshot --delete TAG`");
-    return Exit::usage;
+    fail(EINVAL, "--delete takes one snapshot and no --writable: `ckptfs snapshot --delete TAG`");
   }
-  if (!deletes && !arguments.has("NEW")) {
-    output.note("the copy needs a name: `ckptfs snapshot TAG NEW`");
-    return Exit::usage;
-  }
-  return (deletes ? run_snapshot_delete : run_snapshot_make)(tree, arguments, output);
+  if (!deletes && !arguments.has("NEW"))
+    fail(EINVAL, "the copy needs a name: `ckptfs snapshot TAG NEW`");
+}
+
+Exit run_snapshot(Tree& tree, const Arguments& arguments, Output& output) {
+  return (arguments.has("--delete") ? run_snapshot_delete : run_snapshot_make)(tree, arguments,
+                                                                               output);
 }
 
 }  // namespace
@@ -80,15 +84,13 @@ Command snapshot_command() {
       .examples = {"ckptfs snapshot ckpt/run/checkpoint-500 ckpt/keep/best",
                    "ckptfs snapshot --writable ckpt/keep/best ckpt/fork/checkpoint-500",
                    "ckptfs snapshot --delete ckpt/keep/best"},
-      .parameters = {{"TAG", Kind::changed_tree_path,
-                      "A checkpoint folder or file, or a whole run"},
-                     {.name = "NEW",
-                      .kind = Kind::changed_tree_path,
-                      .help = "The copy's name, which must not exist",
-                      .optional = true},
+      .parameters = {{"TAG", Kind::tree_name, "A checkpoint folder or file, or a whole run"},
+                     optional_argument("NEW", Kind::tree_name,
+                                       "The copy's name, which must not exist"),
                      {"--writable", Kind::flag, "Make an ordinary copy that can be changed"},
                      {"--delete", Kind::flag, "Delete the frozen snapshot TAG"},
                      kJsonFlag},
+      .check_usage = check_snapshot_usage,
       .run_on_tree = run_snapshot};
 }
 

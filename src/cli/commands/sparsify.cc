@@ -2,13 +2,13 @@
 
 #include "base/error.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "cli/tensor_options.h"
 
 namespace ckptfs::cli {
 namespace {
 
 ops::SparsifyOptions parse_sparsify_options(const Arguments& arguments) {
-  if (!arguments.has("--into")) fail(EINVAL, "name the new tag with --into");
   if (!arguments.has("--density")) fail(EINVAL, "say what share may move, as in --density 0.01");
   return {.base = arguments.value("BASE"),
           .target = arguments.value("TARGET"),
@@ -18,29 +18,23 @@ ops::SparsifyOptions parse_sparsify_options(const Arguments& arguments) {
 }
 
 Exit run_sparsify(Tree& tree, const Arguments& arguments, Output& output) {
-  ops::SparsifyOptions options;
-  try {
-    options = parse_sparsify_options(arguments);
-  } catch (const Error& error) {
-    output.note(fmt::format("{}; see `ckptfs sparsify --help`", error.what()));
-    return Exit::usage;
-  }
-  options.progress = [&](const std::string& stage) { return output.progress_as(stage); };
+  ops::SparsifyOptions options = parse_sparsify_options(arguments);
+  options.progress = output.progress_by_stage();
   const ops::SparsifyReport report = ops::sparsify_tag(tree, options);
-  for (const std::string& remark : report.remarks) output.note(remark);
+  output.notes(report.remarks);
   if (report.non_finite != 0) {
     output.note(fmt::format("the error leaves out {} with a change to or from NaN or infinity",
                             counted(report.non_finite, "value")));
   }
   if (arguments.has("--json")) {
-    output.json(Json::object({{"tag", options.into},
-                              {"values", report.values},
-                              {"differing", report.differing},
-                              {"moved", report.moved},
-                              {"non_finite", report.non_finite},
-                              {"update_l2", report.update_l2},
-                              {"error_l2", report.error_l2},
-                              {"error_max_abs", report.error_max_abs}}));
+    output.line(json_text(Json::object({{"tag", options.into},
+                                        {"values", report.values},
+                                        {"differing", report.differing},
+                                        {"moved", report.moved},
+                                        {"non_finite", report.non_finite},
+                                        {"update_l2", report.update_l2},
+                                        {"error_l2", report.error_l2},
+                                        {"error_max_abs", report.error_max_abs}})));
     return Exit::done;
   }
   output.line(fmt::format("Made {} (lossy): moved {} of {}; {} still differ",
@@ -61,18 +55,18 @@ Command sparsify_command() {
       .details =
           "NEW is a copy of BASE in which the share F of all float values, those furthest from\n"
           "TARGET, take TARGET's value. Integer tensors, tensors that are not chosen and all else\n"
-          "come from BASE. BASE and TARGET stay as they are.\n"
+          "come from BASE, and so does optimizer state unless --include asks for it.\n"
           "Use each result as the next BASE, and what was left out is carried forward.",
       .examples = {"ckptfs sparsify ckpt/step-100 ckpt/step-200 --density 0.01 --into ckpt/s-200",
                    "ckptfs sparsify ckpt/s-200 ckpt/step-300 --density 0.01 --into ckpt/s-300"},
       .parameters = {{"BASE", Kind::tree_path, "The tag to start from"},
                      {"TARGET", Kind::tree_path, "The tag to move toward"},
                      {"--density", Kind::text, "The share of values that move, from 0 to 1", "F"},
-                     {"--into", Kind::changed_tree_path, "The new tag, which must not exist",
-                      "NEW"},
+                     kIntoOption,
                      kIncludeOption,
                      kExcludeOption,
                      kJsonFlag},
+      .check_usage = parse_sparsify_options,
       .run_on_tree = run_sparsify};
 }
 

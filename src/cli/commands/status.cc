@@ -4,7 +4,9 @@
 #include "cli/command.h"
 #include "cli/quantities.h"
 #include "cli/remote_options.h"
-#include "remote/mirror.h"
+#include "cli/reports/json.h"
+#include "remote/remotes.h"
+#include "remote/sync/mirror.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -42,12 +44,12 @@ void print_mirror(const remote::MirrorStatus& mirror, const Arguments& arguments
 }
 
 Json status_as_json(const Status& status, const std::optional<remote::MirrorStatus>& mirror) {
-  std::vector<Json> uncoded;
-  uncoded.reserve(status.uncoded.size());
-  for (const UncodedFile& file : status.uncoded) {
-    uncoded.push_back(
-        Json::object({{"path", file.path}, {"size", file.size}, {"reason", file.reason}}));
-  }
+  const Json uncoded = json_list(status.uncoded, [](const UncodedFile& file) {
+    return Json::object({{"path", file.path}, {"size", file.size}, {"reason", file.reason}});
+  });
+  const Json repairs = json_list(status.repairs, [](const Repair& repair) {
+    return Json::object({{"time_ns", repair.time}, {"text", repair.text}});
+  });
   return Json::object({{"files", status.files},
                        {"logical_bytes", status.logical_bytes},
                        {"stored_bytes", status.stored_bytes},
@@ -61,9 +63,10 @@ Json status_as_json(const Status& status, const std::optional<remote::MirrorStat
                        {"throttling", status.throttling},
                        {"ratio", ratio_of(status)},
                        {"blocks_decoded", status.blocks_decoded},
-                       {"uncoded", Json::array(uncoded)},
+                       {"uncoded", uncoded},
                        {"remote", mirror ? mirror_as_json(*mirror) : Json()},
-                       {"errors", Json::strings(status.errors)}});
+                       {"repairs", repairs},
+                       {"errors", status.errors}});
 }
 
 void print_status(const Status& status, const Arguments& arguments, Output& output) {
@@ -98,16 +101,24 @@ void print_status(const Status& status, const Arguments& arguments, Output& outp
 Exit run_status(Tree& tree, const Arguments& arguments, Output& output) {
   Status status = tree.status();
   std::optional<remote::MirrorStatus> mirror;
-  if (remote::Mirror* own = remote::Remotes::of(tree).mirror) {
+  if (remote::Mirror* own = remote::Remotes::of(tree).mirror()) {
     mirror = own->status();
     status.errors.insert(status.errors.end(), mirror->errors.begin(), mirror->errors.end());
   }
   if (arguments.has("--json")) {
-    output.json(status_as_json(status, mirror));
+    output.line(json_text(status_as_json(status, mirror)));
     return Exit::done;
+  }
+  if (const std::string& path = arguments.value("DIR"); !path.empty()) {
+    output.note(fmt::format("this covers the whole store; `ckptfs show` reports on {} alone",
+                            arguments.shown(path)));
   }
   print_status(status, arguments, output);
   if (mirror) print_mirror(*mirror, arguments, output);
+  if (!status.repairs.empty()) output.line("Repairs:");
+  for (const Repair& repair : status.repairs) {
+    output.line(fmt::format("  {}  {}", format_time(repair.time), repair.text));
+  }
   if (!status.errors.empty()) output.line("Errors:");
   for (const std::string& error : status.errors) output.line("  " + error);
   return Exit::done;
@@ -117,13 +128,14 @@ Exit run_status(Tree& tree, const Arguments& arguments, Output& output) {
 
 Command status_command() {
   return {.name = "status",
-          .summary = "Show logical against stored bytes, and any background errors",
+          .summary = "Show logical against stored bytes, repairs and background errors",
           .details =
               "Covers the whole store. Logical is what the files would take in a plain folder.\n"
               "Stored is all that the store takes on disk, pending files included.",
           .examples = {"ckptfs status ckpt", "ckptfs status --store store --json"},
           .parameters = {kAnyPathInMount, kJsonFlag},
-          .run_on_tree = run_status};
+          .run_on_tree = run_status,
+          .only_reads = true};
 }
 
 }  // namespace ckptfs::cli

@@ -1,22 +1,21 @@
+#include "base/error.h"
 #include "cli/command.h"
 #include "cli/remote_options.h"
-#include "remote/mirror.h"
+#include "remote/remotes.h"
+#include "remote/sync/mirror.h"
 
 namespace ckptfs::cli {
 namespace {
 
 void finish_uploads(remote::Mirror& mirror, const Arguments& arguments, Output& output) {
   const remote::PushReport report = mirror.flush(output.progress_as("Pushing"));
-  for (const remote::Unpushed& held : report.held) {
-    output.note(fmt::format("{} was not pushed: {}", arguments.shown(held.path), held.reason));
-  }
-  if (!report.failed.empty()) {
-    fail(EIO, "{} was not pushed: {}", report.failed[0].path, report.failed[0].reason);
-  }
+  note_push(report, arguments, output);
+  if (!report.failed.empty())
+    fail(EIO, "{} and all else named above stayed behind", arguments.shown(report.failed[0].path));
 }
 
 Exit run_sync(Tree& tree, const Arguments& arguments, Output& output) {
-  remote::Mirror* mirror = remote::Remotes::of(tree).mirror;
+  remote::Mirror* mirror = remote::Remotes::of(tree).mirror();
   const bool uploads = mirror != nullptr && mirror->pushes() &&
                        (arguments.has("--uploads") || arguments.has(kUploadsIfAny));
   try {

@@ -2,44 +2,49 @@
 
 #include "base/error.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 #include "cli/warm_start.h"
 #include "ops/draft.h"
 
 namespace ckptfs::cli {
 namespace {
 
+uint64_t parse_row_memory(const Arguments& arguments) {
+  const auto size = arguments.find("--memory");
+  const uint64_t memory = size ? parse_size(*size) : ops::kDefaultRowMemory;
+  if (memory < kKiB) fail(EINVAL, "--memory takes a size of 1K or more, such as 512M");
+  return memory;
+}
+
+void check_transfer_usage(const Arguments& arguments) {
+  parse_comparison_options(arguments);
+  parse_row_memory(arguments);
+}
+
 Exit run_transfer(Tree& tree, const Arguments& arguments, Output& output) {
-  ops::ComparisonOptions options;
-  uint64_t memory = ops::kDefaultRowMemory;
-  try {
-    if (!arguments.has("--into")) fail(EINVAL, "name the new tag with --into");
-    options = parse_comparison_options(arguments, output);
-    if (const auto size = arguments.find("--memory")) memory = parse_size(*size);
-    if (memory < kKiB) fail(EINVAL, "--memory takes a size of 1K or more, such as 512M");
-  } catch (const Error& error) {
-    output.note(fmt::format("{}; see `ckptfs transfer --help`", error.what()));
-    return Exit::usage;
-  }
+  ops::ComparisonOptions options = parse_comparison_options(arguments);
+  options.progress = output.progress_by_stage();
   const std::string& into = arguments.value("--into");
   ops::require_unused_path(tree, into);
   const ops::Comparison comparison(tree, options);
-  const bool fits = comparison.verdict() != ops::Verdict::incompatible;
-  const bool goes_ahead = fits && (comparison.dropped() == 0 || arguments.has("--allow-drop"));
-  if (goes_ahead) ops::transfer_tag(tree, comparison, options, into, memory);
+  const bool is_made =
+      ops::transfer_tag(tree, comparison, options,
+                        {into, arguments.has("--allow-drop"), parse_row_memory(arguments)});
 
   if (arguments.has("--json")) {
-    std::vector<Json::Member> report = comparison_json(comparison);
-    report.emplace(report.begin(), "tag", goes_ahead ? Json(into) : Json());
-    output.json(Json::object(report));
+    Json report = Json::object({{"tag", is_made ? Json(into) : Json()}});
+    report.update(comparison_json(comparison));
+    output.line(json_text(report));
   } else {
     print_comparison(comparison, output);
-    if (goes_ahead) {
+    if (is_made) {
       output.line(
           fmt::format("Made {}: {}", arguments.shown(into), comparison_summary(comparison)));
     }
   }
   note_obstacles(comparison, output);
-  if (goes_ahead) return Exit::done;
+  if (is_made) return Exit::done;
+  const bool fits = comparison.verdict() != ops::Verdict::incompatible;
   output.note(fits ? "nothing was written; use a target with more rows or a larger max_probe, or "
                      "give --allow-drop to lose those ids"
                    : "the two are incompatible, so nothing was written");
@@ -62,10 +67,11 @@ Command transfer_command() {
                    "ckptfs transfer ckpt/old ckpt/new --into ckpt/warm --rehash "
                    "--input-hash-size user=4000000000"},
       .parameters = warm_start_parameters(
-          {{"--into", Kind::changed_tree_path, "The new tag, which must not exist", "NEW"},
+          {kIntoOption,
            {"--allow-drop", Kind::flag, "Leave out ids that find no row, oldest first"},
            {"--memory", Kind::size, "For rows on their way; more go by disk (default: 128M)",
             "SIZE"}}),
+      .check_usage = check_transfer_usage,
       .run_on_tree = run_transfer};
 }
 

@@ -3,8 +3,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "cli/client.h"
-#include "cli/remote_options.h"
+#include "cli/dispatch.h"
+#include "cli/watchdog.h"
+#include "daemon/client.h"
 #include "fuse/mount_table.h"
 
 namespace ckptfs::cli {
@@ -20,6 +21,7 @@ std::vector<MountEntry> mounts_to_end(const Arguments& arguments) {
   }
   const std::string& path = arguments.value("DIR");
   if (const auto mount = mount_holding(path)) {
+    const Watchdog watchdog(Watchdog::Of::store, mount->store);
     if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) fail_errno("unmount", path);
     return {*mount};
   }
@@ -28,7 +30,7 @@ std::vector<MountEntry> mounts_to_end(const Arguments& arguments) {
 
 void finish_packing(const std::string& store, Output& output) {
   try {
-    run_on_store(store, command_named("sync"), {.values = {{kUploadsIfAny, {}}}}, output);
+    pack_and_push(store, output);
   } catch (const Error& error) {
     fail(error.code(), "{}. Still mounted: `ckptfs unmount --now` leaves that to the next mount",
          error.what());
@@ -37,25 +39,32 @@ void finish_packing(const std::string& store, Output& output) {
 
 void end_live_mount(const MountEntry& mount, bool now, Output& output) {
   if (!now && !mount.read_only) finish_packing(mount.store, output);
-  const std::optional<Channel> owner = reach_owner(mount.store);
-  const bool watching = owner && owner->send(Message::Type::watch) && owner->receive();
+  const Watchdog watchdog(Watchdog::Of::store, mount.store);
+  const auto owner = daemon::Client::connect(mount.store);
+  const bool watching = owner && owner->watch();
   unmount(mount.mount_point, WhenBusy::refuse);
   if (!watching || !mounts_of(mount.store).empty()) return;
-  if (!owner->wait(kClosingPatience)) {
-    fail(EBUSY, "{} is unmounted here, but the store stays in use until a container lets go of it",
-         mount.mount_point);
-  }
-  while (owner->receive()) {
-  }
+  if (owner->wait_until_free(kClosingPatience)) return;
+  // A stopped owner could not begin to close. Connecting waits until it runs again.
+  daemon::Client::connect(mount.store);
+  if (owner->wait_until_free(std::chrono::seconds(1))) return;
+  fail(EBUSY, "{} is unmounted here, but the store stays in use until a container lets go of it",
+       mount.mount_point);
+}
+
+bool has_lost_its_owner(const MountEntry& mount) {
+  const Watchdog watchdog(Watchdog::Of::store, mount.store);
+  return is_stale(mount);
+}
+
+void check_unmount_usage(const Arguments& arguments) {
+  if (arguments.has("DIR") == arguments.has("--store"))
+    fail(EINVAL, "name either DIR or --store STORE");
 }
 
 Exit run_unmount(const Arguments& arguments, Output& output) {
-  if (arguments.has("DIR") == arguments.has("--store")) {
-    output.note("name either DIR or --store STORE; see `ckptfs unmount --help`");
-    return Exit::usage;
-  }
   for (const MountEntry& mount : mounts_to_end(arguments)) {
-    if (is_stale(mount)) {
+    if (has_lost_its_owner(mount)) {
       unmount(mount.mount_point, WhenBusy::detach);
       output.note(fmt::format("cleared the stale mount at {}", mount.mount_point));
     } else {
@@ -73,12 +82,11 @@ Command unmount_command() {
       .summary = "Finish packing and pushing, unmount, and wait until the store is free",
       .details = "Also clears a stale mount point, whose process has died.",
       .examples = {"ckptfs unmount ckpt", "ckptfs unmount --now --store store"},
-      .parameters = {{.name = "DIR",
-                      .kind = Kind::input_path,
-                      .help = "The mount point, or a path inside it",
-                      .optional = true},
+      .parameters = {optional_argument("DIR", Kind::input_path,
+                                       "The mount point, or a path inside it"),
                      {"--now", Kind::flag, "Leave that work to the next mount; nothing is lost"},
                      {"--store", Kind::input_path, "Unmount this store instead", "STORE"}},
+      .check_usage = check_unmount_usage,
       .run_here = run_unmount};
 }
 

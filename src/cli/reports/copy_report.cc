@@ -4,24 +4,19 @@
 
 #include "base/text.h"
 #include "cli/quantities.h"
+#include "cli/reports/json.h"
 
 namespace ckptfs::cli {
 namespace {
 
-Json losses_as_json(const std::vector<ops::Loss>& losses) {
-  std::vector<Json> files;
-  for (const ops::Loss& loss : losses) {
-    std::vector<Json> ranges;
-    ranges.reserve(loss.ranges.size());
-    for (const Range& range : loss.ranges) {
-      ranges.push_back(Json::object({{"offset", range.begin}, {"size", range.size()}}));
-    }
-    files.push_back(Json::object({{"path", loss.path},
-                                  {"saved_as", loss.saved_as},
-                                  {"ranges", Json::array(ranges)},
-                                  {"tensors", Json::strings(loss.tensors)}}));
-  }
-  return Json::array(files);
+Json loss_as_json(const ops::Loss& loss) {
+  const Json ranges = json_list(loss.ranges, [](const Range& range) {
+    return Json::object({{"offset", range.begin}, {"size", range.size()}});
+  });
+  return Json::object({{"path", loss.path},
+                       {"saved_as", loss.saved_as},
+                       {"ranges", ranges},
+                       {"tensors", loss.tensors}});
 }
 
 void print_loss(const ops::Loss& loss, Output& output) {
@@ -38,15 +33,15 @@ void print_loss(const ops::Loss& loss, Output& output) {
 void print_copy_report(const ops::CopyReport& report, std::string_view verb,
                        const std::string& destination, const Arguments& arguments, Output& output) {
   if (arguments.has("--json")) {
-    std::vector<Json::Member> members{{"destination", destination},
-                                      {"files", report.files},
-                                      {"bytes", report.bytes},
-                                      {"warnings", Json::strings(report.warnings)}};
-    if (arguments.has("--salvage")) members.emplace_back("lost", losses_as_json(report.losses));
-    output.json(Json::object(members));
+    Json json = Json::object({{"destination", destination},
+                              {"files", report.files},
+                              {"bytes", report.bytes},
+                              {"warnings", report.warnings}});
+    if (arguments.has("--salvage")) json["lost"] = json_list(report.losses, loss_as_json);
+    output.line(json_text(json));
     return;
   }
-  for (const std::string& warning : report.warnings) output.note(warning);
+  output.notes(report.warnings);
   for (const ops::Loss& loss : report.losses) print_loss(loss, output);
   const std::string damage =
       report.losses.empty() ? "" : fmt::format("; {} of them damaged", report.losses.size());

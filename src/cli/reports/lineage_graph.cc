@@ -1,6 +1,5 @@
 #include "cli/reports/lineage_graph.h"
 
-#include <algorithm>
 #include <array>
 #include <set>
 #include <utility>

@@ -11,9 +11,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/roles.h"
 #include "cli/quantities.h"
 #include "cli/reports/log_text.h"
-#include "ops/reports/roles.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -125,7 +125,7 @@ class HeatMap {
   using Figure = std::optional<double> (*)(const ops::ChangeEstimate&);
 
   HeatMap(const ops::RunLog& log, const std::string& folder, Figure figure) : figure_(figure) {
-    const std::string optimizer_row = ops::layer_for_role(ops::TensorRole::optimizer_state);
+    const std::string optimizer_row = checkpoint::layer_for_role(checkpoint::Role::optimizer);
     for (size_t i = 0; i < log.tags.size(); ++i) {
       if (log.figures[i].layers.empty()) continue;
       for (const auto& [layer, change] : log.figures[i].layers) {

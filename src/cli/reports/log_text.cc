@@ -1,6 +1,7 @@
 #include "cli/reports/log_text.h"
 
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include "base/text.h"
 #include "cli/quantities.h"
@@ -11,7 +12,7 @@ namespace {
 
 constexpr size_t kMostInputsNamed = 4;
 
-std::string origin_text(const ops::Provenance& origin, std::string_view folder) {
+std::string origin_text(const checkpoint::Provenance& origin, std::string_view folder) {
   std::string text = origin.made_by;
   for (size_t i = 0; i < std::min(kMostInputsNamed, origin.inputs.size()); ++i) {
     text += (i == 0 ? " of " : ", ") + tag_label(folder, origin.inputs[i]);
@@ -38,10 +39,8 @@ std::string changed_share_text(const ops::ChangeEstimate& change) {
 std::string tag_remarks(const ops::RunLog& log, size_t tag, std::string_view folder) {
   const ops::Descent& descent = log.tags[tag];
   const ops::TagFigures& figures = log.figures[tag];
-  std::string remarks;
-  const auto add = [&](const std::string& text) {
-    remarks += (remarks.empty() ? "" : "; ") + text;
-  };
+  std::vector<std::string> remarks;
+  const auto add = [&](std::string text) { remarks.push_back(std::move(text)); };
   if (log.blow_up && log.blow_up->tag == tag) add("FIRST NaN OR Inf");
   if (descent.provenance && descent.provenance->lossy) add("LOSSY");
   if (!descent.checkpoint.why_incomplete.empty()) {
@@ -52,7 +51,7 @@ std::string tag_remarks(const ops::RunLog& log, size_t tag, std::string_view fol
   if (figures.pending_bytes > 0) add(format_size(figures.pending_bytes) + " not packed yet");
   if (figures.remote_bytes > 0) add(format_size(figures.remote_bytes) + " only on the remote");
   if (!figures.problem.empty()) add("not measured: " + figures.problem);
-  return remarks;
+  return fmt::to_string(fmt::join(remarks, "; "));
 }
 
 std::string log_totals(const ops::RunLog& log) {

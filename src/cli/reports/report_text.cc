@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "cli/reports/json.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -51,12 +52,12 @@ std::string type_text(const formats::Tensor& tensor) {
   return tensor.foreign_type.empty() ? std::string(name_of(tensor.dtype)) : tensor.foreign_type;
 }
 
-std::string shape_text(const formats::Tensor& tensor) {
-  return shape_json(tensor).text();
+std::string form_text(const std::optional<formats::Tensor>& tensor) {
+  return tensor ? type_text(*tensor) + ' ' + checkpoint::bracketed(tensor->shape) : "-";
 }
 
-Json shape_json(const formats::Tensor& tensor) {
-  return Json::array({tensor.shape.begin(), tensor.shape.end()});
+Json form_json(const std::optional<formats::Tensor>& tensor) {
+  return tensor ? Json::object({{"dtype", type_text(*tensor)}, {"shape", tensor->shape}}) : Json();
 }
 
 std::string percent_text(double share) {
@@ -72,8 +73,8 @@ std::string non_finite_text(uint64_t nan, uint64_t inf) {
   return nan == 0 ? fmt::format("{} Inf", inf) : fmt::format("{} NaN, {} Inf", nan, inf);
 }
 
-void note_unread_tensors(const ops::Tag& tag, const Arguments& arguments, Output& output) {
-  for (const ops::TagFile& file : tag.files) {
+void note_unread_tensors(const checkpoint::Tag& tag, const Arguments& arguments, Output& output) {
+  for (const checkpoint::TagFile& file : tag.files) {
     if (file.layout->problem.empty()) continue;
     const std::string path = S_ISDIR(tag.inode.mode) ? join_path(tag.path, file.path) : tag.path;
     output.note(fmt::format("tensors of {} may be left out: {}", arguments.shown(path),

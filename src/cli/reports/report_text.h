@@ -2,9 +2,8 @@
 
 #include <optional>
 
-#include "cli/arguments.h"
-#include "cli/output.h"
-#include "ops/tensors/tag.h"
+#include "checkpoint/tag.h"
+#include "cli/command.h"
 
 // Pieces that the reports on tags share.
 namespace ckptfs::cli {
@@ -27,20 +26,15 @@ class TextTable {
 
 // "bf16", or the format's own name for a type that ckptfs does not know.
 std::string type_text(const formats::Tensor& tensor);
-// "[384, 1536]"
-std::string shape_text(const formats::Tensor& tensor);
-Json shape_json(const formats::Tensor& tensor);
+// The type and the shape: "bf16 [384, 1536]", or as JSON. Without a tensor, "-" or null.
+std::string form_text(const std::optional<formats::Tensor>& tensor);
+Json form_json(const std::optional<formats::Tensor>& tensor);
 // "12.5%". Only none is "0%", and only all is "100%".
 std::string percent_text(double share);
 // "3 NaN, 1 Inf"
 std::string non_finite_text(uint64_t nan, uint64_t inf);
 
 // Warns of each file whose tensors could not all be found, as in one that was cut short.
-void note_unread_tensors(const ops::Tag& tag, const Arguments& arguments, Output& output);
-
-template <typename T>
-Json json_or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
+void note_unread_tensors(const checkpoint::Tag& tag, const Arguments& arguments, Output& output);
 
 }  // namespace ckptfs::cli

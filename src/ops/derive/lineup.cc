@@ -54,7 +54,7 @@ std::string some_names_of(std::span<const TagTensor> tensors) {
 Lineup::Lineup(Tree& tree, const std::vector<std::string>& paths, const NameFilter& filter,
                ChunkRunner& runner)
     : runner_(runner), extras_(paths.size()) {
-  for (const std::string& path : paths) tags_.push_back(open_tag(tree, path));
+  for (const std::string& path : paths) tags_.push_back(checkpoint::open_tag(tree, path));
   for (const Tag& each : tags_) require_chosen_files_readable(each, filter);
   idle_excludes_ = remarks_on_idle_excludes(tags_, filter);
   const std::vector<TagTensor> all = tensors_of(tags_[0]);
@@ -159,7 +159,7 @@ bool Lineup::same_values(const TagTensor& a, const TagTensor& b) const {
   runner_.for_each_chunk("Comparing", {&a, 1}, [&](const TensorChunk& chunk) {
     if (!same || share_blocks(a, b, chunk.first, chunk.count)) return;
     const auto comparable = [&](const TagTensor& tensor) {
-      if (has_one_type) return stored_chunk(tensor, chunk);
+      if (has_one_type) return tensor.read_chunk(chunk.first);
       Buffer wide(chunk.count * sizeof(double));
       tensor.read(chunk.first, std::span(reinterpret_cast<double*>(wide.data()), chunk.count));
       return wide;

@@ -2,15 +2,61 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
 
 #include "base/error.h"
-#include "formats/doubles.h"
+#include "base/mutex.h"
+#include "formats/floats.h"
 #include "ops/derive/lineup.h"
-#include "ops/derive/sparsify_cutoff.h"
 #include "ops/tensors/tag_editor.h"
 
 namespace ckptfs::ops {
 namespace {
+
+// The largest keys are all that exceed `key`, and `ties` of those that equal it.
+struct KeyCutoff {
+  uint64_t key = 0;
+  uint64_t ties = 0;
+};
+
+// Hands over the same keys, each below 2^63, every time it is called. It may call `take` from
+// several threads at once.
+using KeyPass = std::function<void(const std::function<void(std::span<const uint64_t>)>& take)>;
+
+// Finds the `count` largest keys that are not 0, or all of them if there are fewer. It is exact,
+// and takes 16 MiB and at most three passes, each of which settles 21 bits of the cutoff.
+KeyCutoff find_key_cutoff(uint64_t count, const KeyPass& pass) {
+  constexpr int kDigitBits = 21;
+  constexpr uint64_t kDigitValues = uint64_t{1} << kDigitBits;
+  if (count == 0) return {.key = UINT64_MAX};
+  uint64_t prefix = 0;
+  std::vector<uint64_t> histogram;
+  for (int shift = 2 * kDigitBits;; shift -= kDigitBits) {
+    histogram.assign(kDigitValues, 0);
+    uint64_t bits_in_use = 0;
+    Mutex mutex;  // for both of the above
+    pass([&](std::span<const uint64_t> keys) {
+      const Lock lock(mutex);
+      uint64_t bits = 0;
+      for (const uint64_t key : keys) {
+        if (key == 0 || key >> shift >> kDigitBits != prefix) continue;
+        ++histogram[(key >> shift) % kDigitValues];
+        bits |= key;
+      }
+      bits_in_use |= bits;
+    });
+    uint64_t digit = kDigitValues - 1;
+    for (; digit > 0 && histogram[digit] < count; --digit) count -= histogram[digit];
+    if (histogram[digit] < count) return {};
+    prefix = prefix << kDigitBits | digit;
+    // Differences of narrow floats leave the low bits empty, which saves a pass or two.
+    const bool is_settled = bits_in_use % (uint64_t{1} << shift) == 0;
+    if (is_settled) return {.key = prefix << shift, .ties = count};
+  }
+}
 
 // One chunk of the base and the target, and how far each value would move.
 class ChunkMoves {
@@ -20,8 +66,8 @@ class ChunkMoves {
       : width_(size_of(base.tensor->dtype)) {
     if (share_blocks(base, target, chunk.first, chunk.count)) return;
     const DType type = base.tensor->dtype;
-    stored_ = stored_chunk(base, chunk);
-    goal_ = stored_chunk(target, chunk);
+    stored_ = base.read_chunk(chunk.first);
+    goal_ = target.read_chunk(chunk.first);
     from_ = chunk_as_doubles(type, stored_);
     exact_ = chunk_as_doubles(target.tensor->dtype, goal_);
     if (target.tensor->dtype != type) {
@@ -109,6 +155,29 @@ struct SparsifyInputs {
   }
 };
 
+bool is_optimizer_state(const TagTensor& tensor) {
+  return checkpoint::role_of_tensor(tensor.file->path, tensor.name()) == Role::optimizer;
+}
+
+// Its scale is not that of the weights, so it would crowd them out or be left half moved.
+std::vector<const LineupRow*> rows_to_sparsify(const Lineup& lineup, const NameFilter& filter) {
+  std::vector<TagTensor> weights;
+  for (const LineupRow& row : lineup.rows()) {
+    if (!is_optimizer_state(row.own())) weights.push_back(row.own());
+  }
+  NameFilter asking;
+  for (const std::string& glob : filter.include) {
+    if (glob == "*" || !selects_any(glob, weights)) asking.include.push_back(glob);
+  }
+  std::vector<const LineupRow*> rows;
+  for (const LineupRow& row : lineup.rows()) {
+    const bool is_asked_for =
+        weights.empty() || (!asking.include.empty() && asking.admits(row.own()));
+    if (is_asked_for || !is_optimizer_state(row.own())) rows.push_back(&row);
+  }
+  return rows;
+}
+
 // Ties are handed out and sums are added in order, so that threads do not affect the result.
 void write_largest_moves(const SparsifyInputs& inputs, KeyCutoff cutoff, ChunkRunner& runner,
                          TagEditor& editor, SparsifyReport& report) {
@@ -147,11 +216,12 @@ SparsifyReport sparsify_tag(Tree& tree, const SparsifyOptions& options) {
   Lineup lineup(tree, {options.base, options.target}, options.filter, runner);
   SparsifyReport report;
   SparsifyInputs inputs;
-  for (const LineupRow& row : lineup.rows()) {
-    if (lineup.keep_unless_float(row)) continue;
-    inputs.bases.push_back(row.own());
-    inputs.targets.push_back(lineup.counterpart(row, 1));
-    report.values += row.own().tensor->elements();
+  const std::vector<const LineupRow*> rows = rows_to_sparsify(lineup, options.filter);
+  for (const LineupRow* row : rows) {
+    if (lineup.keep_unless_float(*row)) continue;
+    inputs.bases.push_back(row->own());
+    inputs.targets.push_back(lineup.counterpart(*row, 1));
+    report.values += row->own().tensor->elements();
   }
   TagEditor editor(tree, lineup.tag(0), options.into);
 
@@ -172,6 +242,10 @@ SparsifyReport sparsify_tag(Tree& tree, const SparsifyOptions& options) {
                                       report.relative_error())},
                  runner.progress_of("Packing"));
   report.remarks = lineup.remarks();
+  if (rows.size() < lineup.rows().size()) {
+    report.remarks.push_back(fmt::format(
+        "the optimizer's state stays as in {}; --include '*' moves it too", options.base));
+  }
   return report;
 }
 

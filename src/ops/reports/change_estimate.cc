@@ -5,9 +5,7 @@
 #include <map>
 
 #include "ops/reports/diff.h"
-#include "ops/reports/roles.h"
 #include "ops/reports/value_change.h"
-#include "store/store.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -57,12 +55,13 @@ void sort_by_stored_density(Tree& tree, std::vector<ComparedChunk>& chunks) {
   for (size_t i = 0; i < chunks.size(); ++i) {
     const formats::Tensor& tensor = *chunks[i].after->tensor;
     double density = 0;
-    const auto manifest = packed_manifest(*chunks[i].after->file);
+    const auto manifest = chunks[i].after->file->view->manifest();
     if (manifest && tensor.strides.empty()) {
       const uint64_t offset = tensor.offset + chunks[i].first * size_of(tensor.dtype);
       const BlockId id = manifest->blocks[manifest->map.locate(offset).block];
-      if (const auto block = block_table::find(*tree.store().index.read(), id)) {
-        density = static_cast<double>(block->stored) / block->size;
+      if (id != 0) {
+        const BlockRecord block = tree.store().read().block(id);
+        density = static_cast<double>(block.stored) / block.size;
       }
     }
     keys.emplace_back(tensor.dtype, density, i);
@@ -151,12 +150,12 @@ std::vector<LayerChange> estimate_layer_changes(const Tag& base, const Tag& tag,
   // Chunks stay in file order, so that each step samples the same ones and steps can be compared.
   std::map<std::string, SampledGroup> groups;
   pairs.visit(sampling.filter, [&](const TagTensor* before, const TagTensor& after) {
-    const TensorRole role = role_of_tensor(after.file->path, after.name());
+    const Role role = checkpoint::role_of_tensor(after.file->path, after.name());
     // Counters such as Adam's steps and BatchNorm's batches would drown the values beside them.
     const bool is_counter = after.tensor->shape.empty();
-    if (role == TensorRole::other || is_counter) return;
-    groups[role == TensorRole::weights ? std::string(layer_of_tensor(after.name()))
-                                       : layer_for_role(role)]
+    if (role == Role::other || is_counter) return;
+    groups[role == Role::model ? std::string(checkpoint::layer_of_tensor(after.name()))
+                               : layer_for_role(role)]
         .add(before, after);
   });
   std::vector<LayerChange> layers;

@@ -2,7 +2,7 @@
 
 #include "base/thread_pool.h"
 #include "ops/tensors/name_filter.h"
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 // How much a tag differs from its base, from a sample of the blocks that they do not share. The
 // same inputs give the same sample.

@@ -58,7 +58,7 @@ void measure_pairs(std::vector<DiffedPair>& pairs, bool whole_cosine, ThreadPool
   uint64_t total_bytes = 0;
   for (const DiffedPair& pair : pairs) {
     if (!pair.is_read()) continue;
-    total_bytes += pair.after->tensor->elements() * size_of(pair.after->tensor->dtype);
+    total_bytes += pair.after->tensor->value_bytes();
   }
   // Equal chunks count alike whether or not they are shared, so packing changes no result.
   ChunkMeter meter(pool, progress, total_bytes, [&](const auto& chunk, const ValueChange& change) {

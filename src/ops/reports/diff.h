@@ -2,7 +2,7 @@
 
 #include "base/thread_pool.h"
 #include "ops/tensors/name_filter.h"
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 namespace ckptfs::ops {
 

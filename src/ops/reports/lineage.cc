@@ -7,10 +7,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "ops/checkpoint_names.h"
-#include "ops/tree_paths.h"
-#include "store/names/history.h"
-#include "store/store.h"
+#include "checkpoint/names.h"
+#include "vfs/paths.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -37,10 +35,10 @@ class LineageTracer {
   LineageTracer(Tree& tree, std::vector<Descent>& tags)
       : tree_(tree), tags_(tags), contents_(tags.size()) {
     for (size_t i = 0; i < tags.size(); ++i) {
-      const Checkpoint& checkpoint = tags[i].checkpoint;
+      const checkpoint::FoundTag& checkpoint = tags[i].checkpoint;
       place_by_path_[checkpoint.path] = i;
       try {
-        tags[i].provenance = provenance_of(tree, checkpoint.inode.ino);
+        tags[i].provenance = checkpoint::provenance_of(tree, checkpoint.inode.ino);
         add_held_contents(tree, checkpoint.inode, 0, contents_[i]);
       } catch (const Error& error) {
         if (error.code() != ENOENT) throw;  // Rotation may delete a tag at any time.
@@ -106,8 +104,7 @@ class LineageTracer {
   std::optional<std::string> source_of(size_t tag, const HeldContent& content) {
     ContentId source = content.id;
     if (holder_.at(source) == tag) {
-      source = tree_.store().index.read()->number("SELECT predecessor FROM contents WHERE id = ?",
-                                                  {content.id});
+      source = tree_.store().read().content(content.id).value_or(ContentInfo()).predecessor;
     }
     if (source == 0) return std::nullopt;
     const auto holder = holder_.find(source);
@@ -120,7 +117,7 @@ class LineageTracer {
   }
 
   std::optional<std::string> unlisted_tag_with(ContentId content, size_t depth) {
-    const auto path = history::path_of_content(*tree_.store().index.read(), content);
+    const auto path = tree_.store().read().path_of_content(content);
     const auto file = path ? tree_.resolve(*path) : std::nullopt;
     if (!file || file->content != content) return std::nullopt;
     std::string_view tag = *path;
@@ -136,7 +133,7 @@ class LineageTracer {
 };
 
 std::string series_of_tag(std::string_view path) {
-  const StepName name = parse_step_name(base_name(path));
+  const checkpoint::StepName name = checkpoint::place_in_series(base_name(path));
   return name.steps.empty() ? std::string(path) : join_path(parent_path(path), name.series);
 }
 
@@ -144,11 +141,12 @@ std::string series_of_tag(std::string_view path) {
 
 std::vector<Descent> trace_lineage(Tree& tree, const std::string& path) {
   std::vector<Descent> tags;
-  const auto keep = [&](const Checkpoint& checkpoint) {
+  const auto keep = [&](const checkpoint::FoundTag& checkpoint) {
     tags.push_back({.checkpoint = checkpoint, .series = series_of_tag(checkpoint.path)});
     return true;
   };
-  visit_checkpoints(tree, path, Newest::by_step, keep, SearchDepth::every_folder);
+  checkpoint::visit_checkpoints(tree, path, checkpoint::Newest::by_step, keep,
+                                checkpoint::SearchDepth::every_folder);
   std::ranges::reverse(tags);
   LineageTracer(tree, tags).link();
   return tags;

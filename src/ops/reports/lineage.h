@@ -1,13 +1,13 @@
 #pragma once
 
-#include "ops/checkpoints.h"
-#include "ops/provenance.h"
+#include "checkpoint/latest.h"
+#include "ops/vocabulary.h"
 
 namespace ckptfs::ops {
 
 // A tag and where it came from.
 struct Descent {
-  Checkpoint checkpoint;
+  checkpoint::FoundTag checkpoint;
   std::optional<Provenance> provenance;
   // The first input of the command that made it. For a trainer's save, the tag that the packer
   // found nearest; failing that, the step before it. It may lie outside the folder.

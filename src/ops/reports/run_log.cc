@@ -6,11 +6,54 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ops/tree_paths.h"
-#include "store/store.h"
+#include "base/thread_pool.h"
+#include "ops/reports/value_change.h"
+#include "ops/tensors/name_filter.h"
+#include "ops/vocabulary.h"
+#include "vfs/paths.h"
 
 namespace ckptfs::ops {
 namespace {
+
+// The tensors that hold NaN or Inf, in the order in which they were saved. It reads every float,
+// but for those in blocks shared with `clean`, a tag in which it found nothing; that may be null.
+// Inf in bookkeeping is let pass, since a best score starts there.
+std::vector<NonFiniteTensor> find_non_finite(const Tag& tag, const Tag* clean,
+                                             const NameFilter& filter, ThreadPool& pool,
+                                             const Progress& progress) {
+  std::vector<TagTensor> tensors = tensors_of(tag);
+  std::erase_if(tensors, [&](const TagTensor& one) {
+    return !is_float(one.tensor->dtype) || !filter.admits(one);
+  });
+  const auto known = clean != nullptr ? tensors_of(*clean) : std::vector<TagTensor>();
+  const auto pairs = pair_tensors(tensors, known);
+
+  std::vector<NonFiniteTensor> found;
+  uint64_t total_bytes = 0;
+  for (const TagTensor& one : tensors) {
+    found.push_back({one.file->path, one.name()});
+    total_bytes += one.tensor->value_bytes();
+  }
+  ChunkMeter meter(pool, progress, total_bytes, [&](const auto& chunk, const ValueChange& sums) {
+    found[chunk.owner].nan += sums.new_nan;
+    found[chunk.owner].inf += sums.new_inf;
+  });
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const bool is_known = pairs[i] && are_comparable(*known[*pairs[i]].tensor, *tensors[i].tensor);
+    for_each_chunk_of(is_known ? &known[*pairs[i]] : nullptr, tensors[i], i,
+                      [&](ComparedChunk chunk) {
+                        if (chunk.is_shared()) return meter.skip(chunk);
+                        chunk.before = nullptr;
+                        meter.add(chunk);
+                      });
+  }
+  meter.flush();
+  std::erase_if(found, [](const NonFiniteTensor& one) {
+    return one.nan == 0 &&
+           (one.inf == 0 || checkpoint::role_of_tensor(one.file, one.name) == Role::other);
+  });
+  return found;
+}
 
 // Blocks to sample for one figure: the more tags, the fewer, so that a long run stays quick.
 struct SampleBudget {
@@ -24,11 +67,11 @@ constexpr SampleBudget kLayerSample{128, 2, 8};
 // The blocks that have been charged to a tag. Their numbers are dense, so it takes a bit for each.
 class ChargedBlocks {
  public:
-  explicit ChargedBlocks(Index& index) : index_(index) {}
+  explicit ChargedBlocks(Store& store) : store_(store) {}
 
   // Returns the stored size of those of its blocks that are new.
   uint64_t charge(const Manifest& manifest) {
-    auto db = index_.read();
+    const IndexView index = store_.read();
     uint64_t stored = 0;
     std::vector<BlockId> needed;
     const auto take = [&](const BlockRecord& block) {
@@ -37,14 +80,14 @@ class ChargedBlocks {
       needed.insert(needed.end(), {block.base, block.extra});
     };
     for (const BlockId id : manifest.all_blocks()) {
-      if (is_new(id)) take(block_table::get(*db, id));
+      if (is_new(id)) take(index.block(id));
     }
     // Blocks that no file names are kept only for these: low-rank factors, and deleted bases.
     while (!needed.empty()) {
       const BlockId id = needed.back();
       needed.pop_back();
       if (!is_new(id)) continue;
-      const BlockRecord block = block_table::get(*db, id);
+      const BlockRecord block = index.block(id);
       if (block.uses == 0) take(block);
     }
     return stored;
@@ -55,7 +98,7 @@ class ChargedBlocks {
 
   bool is_new(BlockId id) { return id != 0 && (words_[id / kWordBits] >> id % kWordBits & 1) == 0; }
 
-  Index& index_;
+  Store& store_;
   std::unordered_map<uint64_t, uint64_t> words_;
 };
 
@@ -70,7 +113,7 @@ class RunLogger {
       : tree_(tree),
         options_(options),
         log_(log),
-        charged_(tree.store().index),
+        charged_(tree.store()),
         unmatched_(options.filter.include),
         heartbeat_([this, &progress](uint64_t, uint64_t) {
           if (progress) progress(done_bytes_, total_bytes_);
@@ -109,25 +152,25 @@ class RunLogger {
   ChangeSampling sampling(const SampleBudget& budget) {
     const uint64_t blocks =
         std::clamp<uint64_t>(budget.for_all_tags / log_.tags.size(), budget.least, budget.most);
-    return {options_.filter, options_.exact ? 0 : blocks, tree_.store().workers, heartbeat_};
+    return {options_.filter, options_.exact ? 0 : blocks, tree_.store().workers(), heartbeat_};
   }
 
   void measure(const Descent& descent, TagFigures& figures) {
-    const Tag previous = std::exchange(last_, open_tag(tree_, descent.checkpoint.path));
+    const Tag previous = std::exchange(last_, checkpoint::open_tag(tree_, descent.checkpoint.path));
     const Tag& tag = last_;
     std::erase_if(unmatched_, [&](const auto& glob) { return selects_any(glob, tensors_of(tag)); });
     for (const TagFile& file : tag.files) figures.logical_bytes += file.view->size();
     std::optional<Tag> base;
     if (descent.base) {
-      base = previous.path == *descent.base ? previous : open_tag(tree_, *descent.base);
+      base = previous.path == *descent.base ? previous : checkpoint::open_tag(tree_, *descent.base);
       for (const TagFile& file : base->files) {  // It may lie outside the folder.
-        if (const auto manifest = packed_manifest(file)) charged_.charge(*manifest);
+        if (const auto manifest = file.view->manifest()) charged_.charge(*manifest);
       }
     }
     for (const TagFile& file : tag.files) {
-      const auto manifest = packed_manifest(file);
+      const auto manifest = file.view->manifest();
       figures.added_bytes += manifest ? charged_.charge(*manifest) : 0;
-      uint64_t& elsewhere = is_only_remote(file) ? figures.remote_bytes : figures.pending_bytes;
+      uint64_t& elsewhere = file.view->is_remote() ? figures.remote_bytes : figures.pending_bytes;
       elsewhere += manifest ? 0 : file.view->size();
     }
     if (!base) return;
@@ -144,9 +187,9 @@ class RunLogger {
       const std::string& path = log_.tags[i].checkpoint.path;
       if (!tree_.resolve(path)) continue;
       try {
-        Tag tag = open_tag(tree_, path);
+        Tag tag = checkpoint::open_tag(tree_, path);
         auto found = find_non_finite(tag, clean ? &*clean : nullptr, options_.filter,
-                                     tree_.store().workers, heartbeat_);
+                                     tree_.store().workers(), heartbeat_);
         if (!found.empty()) {
           log_.blow_up = {i, std::move(found)};
           return;

@@ -2,9 +2,15 @@
 
 #include "ops/reports/change_estimate.h"
 #include "ops/reports/lineage.h"
-#include "ops/reports/non_finite.h"
 
 namespace ckptfs::ops {
+
+struct NonFiniteTensor {
+  std::string file;
+  std::string name;
+  uint64_t nan = 0;
+  uint64_t inf = 0;
+};
 
 struct TagFigures {
   uint64_t logical_bytes = 0;

@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "store/store.h"
-
 namespace ckptfs::ops {
 namespace {
 
 // Shares out the stored size of blocks among the bytes that lie in them, each block at most once.
 class BlockLedger {
  public:
-  explicit BlockLedger(Db& db) : db_(db) {}
+  explicit BlockLedger(const IndexView& index) : index_(index) {}
 
   uint64_t charge(const Manifest& manifest, Range range) {
     uint64_t stored = 0;
@@ -21,7 +19,7 @@ class BlockLedger {
       range.begin += size;
       const BlockId id = manifest.blocks[place.block];
       if (id == 0) continue;
-      const BlockRecord block = block_table::get(db_, id);
+      const BlockRecord block = index_.block(id);
       bytes_by_coding_[block.coding] += size;
       uint64_t& charged = charged_[id];
       const uint64_t before = charged;
@@ -42,7 +40,7 @@ class BlockLedger {
   }
 
  private:
-  Db& db_;
+  const IndexView& index_;
   std::unordered_map<BlockId, uint64_t> charged_;
   std::map<codec::Coding, uint64_t> bytes_by_coding_;
 };
@@ -51,23 +49,23 @@ Range range_of_tensor(const formats::Tensor& tensor) {
   return {tensor.offset, tensor.offset + tensor.span()};
 }
 
-TensorSummary summarize_tensor(Db& db, const TagFile& file, const Manifest* manifest,
-                               const formats::Tensor& tensor) {
+TensorSummary summarize_tensor(const IndexView& index, const TagFile& file,
+                               const Manifest* manifest, const formats::Tensor& tensor) {
   TensorSummary summary{.tensor = &tensor,
-                        .role = role_of_tensor(file.path, tensor.name),
+                        .role = checkpoint::role_of_tensor(file.path, tensor.name),
                         .bytes = tensor.elements() * size_of(tensor.dtype)};
   if (manifest == nullptr) return summary;
-  BlockLedger ledger(db);
+  BlockLedger ledger(index);
   summary.stored_bytes = ledger.charge(*manifest, range_of_tensor(tensor));
   summary.codings = ledger.codings();
   return summary;
 }
 
-void summarize_file(Db& db, const TagFile& file, const Manifest* manifest, const NameFilter& filter,
-                    BlockLedger& ledger, TagSummary& tag) {
+void summarize_file(const IndexView& index, const TagFile& file, const Manifest* manifest,
+                    const NameFilter& filter, BlockLedger& ledger, TagSummary& tag) {
   FileSummary summary{.file = &file, .bytes = file.view->size()};
   if (manifest != nullptr) {
-    summary.stored_bytes = BlockLedger(db).charge(*manifest, {0, summary.bytes});
+    summary.stored_bytes = BlockLedger(index).charge(*manifest, {0, summary.bytes});
   }
   RangeSet counted;
   const auto count = [&](Range range, ByteShare& share) {
@@ -84,7 +82,7 @@ void summarize_file(Db& db, const TagFile& file, const Manifest* manifest, const
   };
   for (const formats::Tensor& tensor : file.layout->tensors) {
     if (!filter.admits(file.path, tensor.name)) continue;
-    summary.tensors.push_back(summarize_tensor(db, file, manifest, tensor));
+    summary.tensors.push_back(summarize_tensor(index, file, manifest, tensor));
     ByteShare& share = tag.by_role.at(static_cast<size_t>(summary.tensors.back().role));
     ++share.tensors;
     count(range_of_tensor(tensor), share);
@@ -106,12 +104,12 @@ TagSummary summarize_tag(Tree& tree, const Tag& tag, const NameFilter& filter) {
   // Taken before the index is read, so that it has the blocks of a file that is packed meanwhile.
   std::vector<std::shared_ptr<const Manifest>> manifests;
   manifests.reserve(tag.files.size());
-  for (const TagFile& file : tag.files) manifests.push_back(packed_manifest(file));
-  auto db = tree.store().index.read();
-  BlockLedger ledger(*db);
+  for (const TagFile& file : tag.files) manifests.push_back(file.view->manifest());
+  const IndexView index = tree.store().read();
+  BlockLedger ledger(index);
   TagSummary summary;
   for (size_t i = 0; i < tag.files.size(); ++i) {
-    summarize_file(*db, tag.files[i], manifests[i].get(), filter, ledger, summary);
+    summarize_file(index, tag.files[i], manifests[i].get(), filter, ledger, summary);
   }
   return summary;
 }

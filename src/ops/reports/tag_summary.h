@@ -2,9 +2,8 @@
 
 #include <array>
 
-#include "ops/reports/roles.h"
 #include "ops/tensors/name_filter.h"
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 // What a tag holds and what that takes in the store. Stored sizes are those of the tag's own
 // blocks, whoever else shares them, without the bases of its deltas.
@@ -16,7 +15,7 @@ namespace ckptfs::ops {
 
 struct TensorSummary {
   const formats::Tensor* tensor = nullptr;
-  TensorRole role = TensorRole::weights;
+  Role role = Role::model;
   uint64_t bytes = 0;
   std::optional<uint64_t> stored_bytes;   // missing, like the codings, without a manifest
   std::vector<std::string_view> codings;  // the one that covers the most bytes first
@@ -39,7 +38,7 @@ struct ByteShare {
 // It borrows from its tag.
 struct TagSummary {
   std::vector<FileSummary> files;
-  std::array<ByteShare, kTensorRoleCount> by_role;  // of the tensors that the filter admits
+  std::array<ByteShare, checkpoint::kRoleCount> by_role;  // of the tensors that the filter admits
   ByteShare non_tensor;
   ByteShare total;  // of all files, whatever the filter
 };

@@ -4,7 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "formats/doubles.h"
+#include "base/mutex.h"
+#include "formats/floats.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -119,13 +120,6 @@ void add_value_sums(const ComparedChunk& chunk, ByteView before, ByteView after,
   }
 }
 
-Buffer read_chunk_side(const TagTensor* side, const ComparedChunk& chunk) {
-  if (side == nullptr) return {};
-  Buffer bytes(chunk.count * size_of(side->tensor->dtype));
-  side->read(chunk.first, bytes.span());
-  return bytes;
-}
-
 uint64_t bytes_of_chunk(const ComparedChunk& chunk) {
   return chunk.count * size_of(chunk.after->tensor->dtype);
 }
@@ -167,8 +161,8 @@ void for_each_chunk_of(const TagTensor* before, const TagTensor& after, size_t o
 }
 
 ValueChange measure_chunk(const ComparedChunk& chunk) {
-  const Buffer before = read_chunk_side(chunk.before, chunk);
-  const Buffer after = read_chunk_side(chunk.after, chunk);
+  const Buffer before = chunk.before != nullptr ? chunk.before->read_chunk(chunk.first) : Buffer();
+  const Buffer after = chunk.after->read_chunk(chunk.first);
   const DType type = chunk.after->tensor->dtype;
   const DType old_type = chunk.before != nullptr ? chunk.before->tensor->dtype : type;
   ValueChange change{.elements = chunk.count};
@@ -202,10 +196,10 @@ void ChunkMeter::skip(const ComparedChunk& chunk) {
 
 void ChunkMeter::flush() {
   std::vector<ValueChange> results(waiting_.size());
-  std::mutex reporting;
+  Mutex reporting;
   pool_.for_each(waiting_.size(), [&](size_t i) {
     results[i] = measure_chunk(waiting_[i]);
-    const std::lock_guard lock(reporting);
+    const Lock lock(reporting);
     skip(waiting_[i]);
   });
   for (size_t i = 0; i < results.size(); ++i) take_(waiting_[i], results[i]);

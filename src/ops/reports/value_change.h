@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 // Measures how the values of two tensors differ, a chunk at a time. Thread-safe.
 namespace ckptfs::ops {

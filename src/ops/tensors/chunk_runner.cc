@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "formats/doubles.h"
-#include "store/store.h"
+#include "formats/floats.h"
 
 namespace ckptfs::ops {
 
 ChunkRunner::ChunkRunner(Tree& tree, StageProgress progress)
-    : pool_(tree.store().workers.size(), ThreadPool::Priority::normal),
+    : pool_(tree.store().workers().size(), ThreadPool::Priority::normal),
       progress_(std::move(progress)) {}
 
 Progress ChunkRunner::progress_of(const std::string& stage) const {
@@ -46,12 +45,6 @@ void ChunkRunner::for_each_chunk(const std::string& stage, std::span<const TagTe
   for_each_batch(stage, tensors, [&](std::span<const TensorChunk> batch) {
     pool_.for_each(batch.size(), [&](size_t i) { body(batch[i]); });
   });
-}
-
-Buffer stored_chunk(const TagTensor& tensor, const TensorChunk& chunk) {
-  Buffer stored(chunk.count * size_of(tensor.tensor->dtype));
-  tensor.read(chunk.first, stored.span());
-  return stored;
 }
 
 ChunkValues<double> chunk_as_doubles(DType type, const Buffer& stored) {

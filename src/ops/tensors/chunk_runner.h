@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 namespace ckptfs::ops {
 
@@ -46,7 +46,6 @@ class ChunkValues {
   Buffer buffer_;
 };
 
-Buffer stored_chunk(const TagTensor& tensor, const TensorChunk& chunk);
 ChunkValues<double> chunk_as_doubles(DType type, const Buffer& stored);
 
 }  // namespace ckptfs::ops

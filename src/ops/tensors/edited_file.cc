@@ -1,14 +1,53 @@
 #include "ops/tensors/edited_file.h"
 
+#include <zlib.h>
+
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "formats/findings.h"
+#include "formats/reader.h"
+#include "formats/zip.h"
 #include "ops/tensors/storage.h"
-#include "ops/tensors/zip_checksums.h"
+#include "vfs/tree.h"
 
 namespace ckptfs::ops {
 namespace {
+
+uint32_t crc_of_range(Handle& file, Range range, const std::function<void(uint64_t)>& reached) {
+  uLong crc = crc32_z(0, nullptr, 0);
+  for (uint64_t offset = range.begin; offset < range.end; offset += kMiB) {
+    for (const Slice& slice : file.read(offset, std::min(kMiB, range.end - offset))) {
+      crc = crc32_z(crc, slice.bytes.data(), slice.bytes.size());
+    }
+    reached(offset);
+  }
+  return static_cast<uint32_t>(crc);
+}
+
+// Brings the CRC-32 of each zip entry that overlaps `changed` up to date. `original` is the file
+// before those bytes were changed, and may hold several archives. Does nothing for other formats.
+void update_zip_checksums(const FileView& original, const RangeSet& changed, Handle& edited,
+                          const Progress& progress) {
+  if (original.layout()->format.empty() || !formats::is_zip(formats::head_of(original))) return;
+  const auto reached = [&](uint64_t offset) {
+    if (progress) progress(offset, original.size());
+  };
+  for (const formats::ZipArchive& archive : formats::find_zips(original).archives) {
+    if (changed.inside({archive.begin, archive.end}).empty()) continue;
+    for (const formats::ZipEntry& entry : formats::zip_entries(original, archive)) {
+      const uint64_t begin = formats::zip_data_offset(original, archive, entry);
+      const Range data{begin, begin + entry.stored_size};
+      if (data.size() == 0 || changed.inside(data).empty()) continue;
+      std::array<uint8_t, sizeof(uint32_t)> crc{};
+      store(crc.data(), crc_of_range(edited, data, reached));
+      for (const uint64_t place : formats::zip_crc_offsets(original, archive, entry)) {
+        edited.write(place, crc);
+      }
+    }
+  }
+}
 
 // Changes that lie this close are patched in one write, which keeps the file's list of edits short.
 constexpr uint64_t kPatchGap = 4 * kKiB;
@@ -39,7 +78,7 @@ EditedFile::EditedFile(const TagFile& original, std::unique_ptr<Handle> copy)
 void EditedFile::write(const formats::Tensor& tensor, uint64_t first, ByteView before,
                        ByteView after) {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     touched_.add({tensor.offset, tensor.offset + tensor.span()});
   }
   if (tensor.strides.empty() && !overlapping_.contains(&tensor)) {
@@ -73,7 +112,7 @@ void EditedFile::patch(const formats::Tensor& tensor, std::span<const Change> ch
   const uint64_t width = size_of(tensor.dtype);
   const uint64_t start = changes.front().offset;
   Buffer window(changes.back().offset + width - start);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   copy_slices(copy_->read(start, window.size()), window.span());
   for (const Change& change : changes) {
     const MutableBytes present = window.span().subspan(change.offset - start, width);
@@ -99,7 +138,7 @@ void EditedFile::fail_conflict(const formats::Tensor& tensor, uint64_t offset) c
 }
 
 void EditedFile::finish(const Progress& progress) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   update_zip_checksums(*original_.view, touched_, *copy_, progress);
   copy_->flush();
   copy_.reset();

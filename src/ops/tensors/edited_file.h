@@ -1,10 +1,10 @@
 #pragma once
 
-#include <mutex>
 #include <set>
 
+#include "base/mutex.h"
 #include "base/range_set.h"
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 namespace ckptfs::ops {
 
@@ -32,9 +32,9 @@ class EditedFile {
   const TagFile& original_;
   std::set<const formats::Tensor*> overlapping_;
 
-  std::mutex mutex_;
+  Mutex mutex_;  // also held while a patch reads, changes and writes a part of the copy
   std::unique_ptr<Handle> copy_;
-  RangeSet touched_;  // the spans of the tensors that changed
+  RangeSet touched_ GUARDED_BY(mutex_);  // the spans of the tensors that changed
 };
 
 }  // namespace ckptfs::ops

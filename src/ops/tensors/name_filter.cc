@@ -1,12 +1,13 @@
 #include "ops/tensors/name_filter.h"
 
+#include <fmt/core.h>
 #include <fnmatch.h>
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "ops/tensors/tag.h"
+#include "checkpoint/joined/safetensors_view.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -67,6 +68,43 @@ void NameFilter::require_matches_among(std::span<const TagTensor> tensors) const
   for (const std::string& pattern : include) {
     if (!selects_any(pattern, tensors)) fail_unmatched_glob(pattern);
   }
+}
+
+std::string qualified_name(Role role, const std::string& name) {
+  return role == Role::model ? name : fmt::format("{}.{}", name_of(role), name);
+}
+
+JoinedChooser::Choice JoinedChooser::choose(Role role, const WholeTensor& tensor) {
+  const checkpoint::Piece* whole = tensor.sole_piece();
+  const auto matches_any = [&](const std::vector<std::string>& globs) {
+    bool found = false;
+    for (const std::string& glob : globs) {
+      if (selects_tensor(glob, view_name_of(role), tensor.name) ||
+          matches_glob(glob, qualified_name(role, tensor.name)) ||
+          (whole != nullptr && selects_tensor(glob, whole->file->path, tensor.name))) {
+        matched_.insert(glob);
+        found = true;
+      }
+    }
+    return found;
+  };
+  const bool is_included = matches_any(filter_.include) || filter_.include.empty();
+  if (matches_any(filter_.exclude)) return Choice::excluded;
+  return is_included ? Choice::chosen : Choice::not_included;
+}
+
+void JoinedChooser::require_matches() const {
+  for (const std::string& glob : filter_.include) {
+    if (!matched_.contains(glob)) fail_unmatched_glob(glob);
+  }
+}
+
+std::vector<std::string> JoinedChooser::remarks(const std::string& tag_path) const {
+  std::vector<std::string> remarks;
+  for (const std::string& glob : filter_.exclude) {
+    if (!matched_.contains(glob)) remarks.push_back(idle_exclude_remark(glob, tag_path));
+  }
+  return remarks;
 }
 
 }  // namespace ckptfs::ops

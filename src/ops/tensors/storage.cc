@@ -37,12 +37,7 @@ bool fills_its_span(const formats::Tensor& tensor) {
   return true;
 }
 
-}  // namespace
-
-bool is_same_view(const TagTensor& a, const TagTensor& b) {
-  return view_key_of(a) == view_key_of(b);
-}
-
+// For each tensor, the index of the first that is the same view; mostly its own.
 std::vector<size_t> first_same_views(std::span<const TagTensor> tensors) {
   std::vector<size_t> firsts(tensors.size());
   std::iota(firsts.begin(), firsts.end(), 0);
@@ -51,6 +46,12 @@ std::vector<size_t> first_same_views(std::span<const TagTensor> tensors) {
     for (const size_t i : group) firsts[i] = seen.emplace(view_key_of(tensors[i]), i).first->second;
   }
   return firsts;
+}
+
+}  // namespace
+
+bool is_same_view(const TagTensor& a, const TagTensor& b) {
+  return view_key_of(a) == view_key_of(b);
 }
 
 std::vector<size_t> storage_owners(std::span<const TagTensor> tensors) {

@@ -3,15 +3,12 @@
 // Which tensors of a tag lie on the same bytes: tied weights, and views of one storage.
 // All of it is thread-safe and reads no tensor data.
 
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 namespace ckptfs::ops {
 
 // Whether they are the same elements of one file in the same order, as tied weights are.
 bool is_same_view(const TagTensor& a, const TagTensor& b);
-
-// For each tensor, the index of the first that is the same view; mostly its own.
-std::vector<size_t> first_same_views(std::span<const TagTensor> tensors);
 
 // For each tensor, the index of one that holds all of its elements and that no other holds in turn:
 // a tied twin, a flat buffer that it is a view of, or else itself.

@@ -11,15 +11,25 @@
 #include "formats/findings.h"
 #include "ops/snapshot.h"
 #include "ops/tensors/edited_file.h"
-#include "ops/tree_paths.h"
-#include "store/names/history.h"
-#include "store/names/names.h"
-#include "store/store.h"
+#include "vfs/paths.h"
 
 namespace ckptfs::ops {
 namespace {
 
-// It is checked before the draft makes any folder.
+// Editing a copy keeps base's bytes as an old version, which the new tag never had.
+void forget_history_of(Tree& tree, const std::string& path) {
+  tree.edit([&](TreeEdit& edit) { edit.forget_history(path); });
+}
+
+bool is_copy_of_opened(Tree& tree, Ino copy, const TagFile& file) {
+  if (!file.view->is_remote()) return tree.view(copy)->identity() == file.view->identity();
+  // Its copy is a content of its own, so the original must show that it has stayed.
+  const Inode now = tree.attributes(file.inode.ino);
+  return now.content == file.inode.content && now.links > 0;
+}
+
+}  // namespace
+
 const std::string& path_outside_of(const Tag& base, const std::string& path) {
   if (base.path.empty() || path.starts_with(base.path + '/')) {
     fail(EINVAL, "{} would lie inside {}, which it is made from; put it beside that", path,
@@ -28,31 +38,9 @@ const std::string& path_outside_of(const Tag& base, const std::string& path) {
   return path;
 }
 
-// Editing a copy keeps base's bytes as an old version, which the new tag never had.
-void forget_history_of(Tree& tree, const std::string& path) {
-  tree.store().index.write([&](Db& db) {
-    for (const auto& entries : {history::at(db, path), history::below(db, path)}) {
-      for (const history::Entry& entry : entries) {
-        db.run("DELETE FROM history WHERE id = ?", {entry.id});
-      }
-    }
-  });
-}
-
-bool is_copy_of_opened(Tree& tree, Ino copy, const TagFile& file) {
-  if (!is_only_remote(file)) return tree.view(copy)->identity() == file.view->identity();
-  // Its copy is a content of its own, so the original must show that it has stayed.
-  const Inode now = tree.attributes(file.inode.ino);
-  return now.content == file.inode.content && now.links > 0;
-}
-
-}  // namespace
-
 void require_all_tensors_found(const Tag& tag, const TagFile& file) {
   std::string_view problem = file.layout->problem;
-  const auto* content = dynamic_cast<const Content*>(file.view.get());
-  if (problem.empty() && !file.layout->format.empty() && content != nullptr &&
-      content->flaw_given(*file.layout) != Flaw::none) {
+  if (problem.empty() && !file.layout->format.empty() && file.view->flaw() != Flaw::none) {
     problem = "the file has not been written completely";
   }
   if (problem.empty()) return;
@@ -96,9 +84,9 @@ void require_rewritable(const Tag& tag, const TagTensor& tensor) {
 TagEditor::TagEditor(Tree& tree, const Tag& base, const std::string& new_path)
     : tree_(tree), base_(base), draft_(tree, path_outside_of(base, new_path)) {
   top_ = clone_into(tree, base.inode.ino, draft_.directory(), draft_.name()).ino;
-  draft_path_ = join_path(
-      names::path_of(*tree.store().index.read(), draft_.directory()).value_or(""), draft_.name());
-  tree.prefer_base(top_, base.inode.ino);
+  draft_path_ =
+      join_path(tree.store().read().path_of(draft_.directory()).value_or(""), draft_.name());
+  draft_.prefer_base(top_, base.inode.ino);
   for (const TagFile& file : base.files) {
     const Ino copy = own_copy_of(file);
     if (!file.layout->format.empty() && !is_copy_of_opened(tree, copy, file)) {
@@ -142,7 +130,7 @@ Ino TagEditor::own_copy_of(const TagFile& file) {
 }
 
 EditedFile& TagEditor::edited(const TagFile& file) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (!edited_.contains(&file)) {
     edited_.emplace(&file,
                     std::make_unique<EditedFile>(file, tree_.open(copies_.at(&file), O_RDWR)));
@@ -167,21 +155,24 @@ void TagEditor::write(const TagTensor& tensor, uint64_t first, ByteView values) 
 }
 
 void TagEditor::publish(const Provenance& provenance, const Progress& progress) {
-  for (const auto& [file, edit] : edited_) edit->finish(progress);
-  edited_.clear();
+  {
+    const Lock lock(mutex_);
+    for (const auto& [file, edit] : edited_) edit->finish(progress);
+    edited_.clear();
+  }
   forget_history_of(tree_, draft_path_);
   // It is a new tag, so it must not pass for one as old as its base.
-  const Time now = tree_.store().os().now();
+  const Time now = tree_.store().now();
   for (const auto& [file, copy] : copies_) tree_.change(copy, {.mtime = now});
   tree_.change(top_, {.mtime = now});
   Provenance recorded = provenance;
   recorded.time = now;
   for (const std::string& input : provenance.inputs) {
     if (const auto inode = tree_.resolve(input); inode && !recorded.lossy) {
-      recorded.lossy = lossy_origin(*tree_.store().index.read(), inode->ino).has_value();
+      recorded.lossy = checkpoint::lossy_origin(tree_.store().read(), inode->ino).has_value();
     }
   }
-  record_provenance(tree_, top_, recorded);
+  tree_.edit([&](TreeEdit& edit) { checkpoint::record_provenance(edit, top_, recorded); });
   draft_.publish(progress);
 }
 

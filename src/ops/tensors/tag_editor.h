@@ -1,17 +1,18 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "ops/draft.h"
-#include "ops/provenance.h"
 #include "ops/tensors/name_filter.h"
 #include "ops/tensors/storage.h"
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 namespace ckptfs::ops {
 
 class EditedFile;
+
+// Returns `path`, or throws EINVAL. Call it before a draft makes any folder there.
+const std::string& path_outside_of(const Tag& base, const std::string& path);
 
 // Throws ENOTSUP, with the reason, if a file has tensors that were not found or is cut short.
 void require_all_tensors_found(const Tag& tag, const TagFile& file);
@@ -55,8 +56,8 @@ class TagEditor {
   Ino top_ = 0;
   std::map<const TagFile*, Ino> copies_;
 
-  std::mutex mutex_;
-  std::map<const TagFile*, std::unique_ptr<EditedFile>> edited_;
+  Mutex mutex_;
+  std::map<const TagFile*, std::unique_ptr<EditedFile>> edited_ GUARDED_BY(mutex_);
 };
 
 }  // namespace ckptfs::ops

@@ -16,7 +16,7 @@ bool is_castable(DType type) {
   return is_float(type) && size_of(type) > 1;
 }
 
-MatchStatus status_of_pair(const joined::Tensor* source, const joined::Tensor& target, bool moves) {
+MatchStatus status_of_pair(const WholeTensor* source, const WholeTensor& target, bool moves) {
   if (source == nullptr) return MatchStatus::missing;
   const size_t skipped = moves ? 1 : 0;
   if (source->shape.size() != target.shape.size() ||
@@ -43,7 +43,7 @@ void require_tables_for(const TableSetting<T>& setting, const std::vector<ZchTab
 }
 
 void require_known_tables(const ComparisonOptions& options, const std::vector<ZchTable>& tables) {
-  for (const SideSettings* settings : {&options.source_settings, &options.target_settings}) {
+  for (const ModuleSettings* settings : {&options.source_settings, &options.target_settings}) {
     require_tables_for(settings->buckets, tables);
     require_tables_for(settings->input_hash_size, tables);
     require_tables_for(settings->max_probe, tables);
@@ -52,18 +52,19 @@ void require_known_tables(const ComparisonOptions& options, const std::vector<Zc
 }
 
 // A part that cannot be joined is in the way only if it is to be written.
-void require_chosen_parts(const Side& source, const Side& target, JoinedChooser& chooser) {
-  const auto refuse = [](joined::Part part, const std::string& problem) {
+void require_chosen_parts(const IndexedTag& source, const IndexedTag& target,
+                          JoinedChooser& chooser) {
+  const auto refuse = [](Role role, const std::string& problem) {
     fail(EINVAL, "{}. To go on without that part, add --exclude '{}'", problem,
-         qualified_name(part, "*"));
+         qualified_name(role, "*"));
   };
   // A pattern for such a part is not idle, although no tensor of it is known.
-  for (const auto& [part, problem] : source.problems) chooser.choose(part, {});
-  for (const auto& [part, problem] : target.problems) {
-    if (chooser.choose(part, {}) == JoinedChooser::Choice::chosen) refuse(part, problem);
+  for (const auto& [role, problem] : source.problems) chooser.choose(role, {});
+  for (const auto& [role, problem] : target.problems) {
+    if (chooser.choose(role, {}) == JoinedChooser::Choice::chosen) refuse(role, problem);
   }
-  for (const joined::Tensor& tensor : target.tensors) {
-    const auto problem = source.problems.find(target.entry_of(tensor).part);
+  for (const WholeTensor& tensor : target.tensors) {
+    const auto problem = source.problems.find(target.entry_of(tensor).role);
     if (problem == source.problems.end() || !target.is_chosen(tensor)) continue;
     refuse(problem->first, problem->second);
   }
@@ -74,11 +75,11 @@ bool is_written(const TensorMatch& pair) {
 }
 
 // Tied weights are one storage in a torch file, while safetensors has only one of their names.
-void settle_tied_weights(std::vector<TensorMatch>& pairs, const Side& target) {
-  const auto place_of = [](const joined::Tensor& tensor) {
-    const joined::Piece& piece = tensor.pieces[0];
-    return std::tie(piece.file->ino, piece.stored->offset, piece.stored->dtype, piece.stored->shape,
-                    piece.stored->strides);
+void settle_tied_weights(std::vector<TensorMatch>& pairs, const IndexedTag& target) {
+  const auto place_of = [](const WholeTensor& tensor) {
+    const checkpoint::Piece& piece = tensor.pieces[0];
+    return std::tie(piece.file->inode.ino, piece.stored->offset, piece.stored->dtype,
+                    piece.stored->shape, piece.stored->strides);
   };
   std::map<decltype(place_of(target.tensors[0])), const TensorMatch*> written;
   for (const TensorMatch& pair : pairs) {
@@ -100,36 +101,52 @@ void settle_tied_weights(std::vector<TensorMatch>& pairs, const Side& target) {
   }
 }
 
+// An optimizer overwrites the weights with their masters, so those must come from the source too.
+const WholeTensor* partner_in(const IndexedTag& source, const WholeTensor& tensor, Role role) {
+  const WholeTensor* partner = source.find(tensor.name);
+  if (partner != nullptr || role != Role::master) return partner;
+  return source.find(std::string_view(tensor.name).substr(qualified_name(role, "").size()));
+}
+
 // Training would go on from these without an error, but not from the source's state.
-void remark_on_training_state(Comparison& comparison) {
-  const auto part_of = [&](const TensorMatch& pair) {
-    return pair.target != nullptr ? comparison.target.entry_of(*pair.target).part
-                                  : comparison.source.entry_of(*pair.source).part;
+void settle_training_state(Comparison& comparison, const NameFilter& filter) {
+  const auto role_of = [&](const TensorMatch& pair) {
+    return pair.target != nullptr ? comparison.target.entry_of(*pair.target).role
+                                  : comparison.source.entry_of(*pair.source).role;
   };
   bool writes_model = false;
   bool writes_master = false;
   bool keeps_master = false;
-  bool writes_by_number = false;
   bool models_differ = false;
   for (const TensorMatch& pair : comparison.tensors) {
-    const joined::Part part = part_of(pair);
+    const Role role = role_of(pair);
     const bool is_unpaired = pair.source == nullptr || pair.target == nullptr;
-    writes_model |= part == joined::Part::model && is_written(pair);
-    writes_master |= part == joined::Part::master && is_written(pair);
-    keeps_master |= part == joined::Part::master && pair.status == MatchStatus::keep;
-    writes_by_number |= is_written(pair) && is_numbered_state(*pair.target);
-    models_differ |=
-        part == joined::Part::model && is_unpaired && !pair.name().ends_with(kZchBucket);
+    writes_model |= role == Role::model && is_written(pair);
+    // Some optimizers keep masters among their numbered state.
+    const bool is_master =
+        role == Role::master ||
+        (role == Role::optimizer && checkpoint::role_of_tensor("", pair.name()) == Role::master);
+    writes_master |= is_master && is_written(pair);
+    keeps_master |= is_master && pair.status == MatchStatus::keep;
+    models_differ |= role == Role::model && is_unpaired && !pair.name().ends_with(kZchBucket);
   }
   if (writes_model && keeps_master && !writes_master) {
     comparison.remarks.emplace_back(
         "the master weights stay the target's, and an optimizer that loads them will overwrite the "
         "model with them; load only the model");
   }
-  if (writes_by_number && models_differ) {
+  bool keeps_numbered = false;
+  for (TensorMatch& pair : comparison.tensors) {
+    const bool is_copied = is_written(pair) && pair.status != MatchStatus::move;
+    if (!models_differ || !is_copied || !is_numbered_state(*pair.target)) continue;
+    if (!filter.include.empty()) continue;
+    pair.status = MatchStatus::keep;
+    keeps_numbered = true;
+  }
+  if (keeps_numbered) {
     comparison.remarks.emplace_back(
-        "the optimizer's tensors pair up by number, which may be another parameter's as the models "
-        "differ; --exclude 'optimizer.*' keeps the target's");
+        "the optimizer's tensors stay the target's: they go by number, which may be another "
+        "parameter's as the models differ; --include '*' copies them anyway");
   }
 }
 
@@ -137,41 +154,41 @@ void remark_on_training_state(Comparison& comparison) {
 
 Comparison::Comparison(Tree& tree, const ComparisonOptions& options) {
   JoinedChooser chooser(options.filter);
-  target = open_side(tree, options.target, chooser);
+  target = open_indexed_tag(tree, options.target, chooser);
   chooser.require_matches();
-  const auto is_wanted = [&](const joined::Tensor& tensor) { return target.is_chosen(tensor); };
+  const auto is_wanted = [&](const WholeTensor& tensor) { return target.is_chosen(tensor); };
   if (std::ranges::none_of(target.tensors, is_wanted) && !options.filter.exclude.empty()) {
     fail(ENOENT, "--exclude leaves no tensor of the target");
   }
-  source = open_side(tree, options.source, chooser);
+  source = open_indexed_tag(tree, options.source, chooser);
   require_chosen_parts(source, target, chooser);
   remarks = chooser.remarks("either checkpoint");
   const std::vector<ZchTable> found = find_zch_tables(target, options.owners);
   require_known_tables(options, found);
-  for (const joined::Tensor& tensor : target.tensors) {
-    const joined::Tensor* partner = source.find(tensor.name);
+  for (const WholeTensor& tensor : target.tensors) {
+    const WholeTensor* partner = partner_in(source, tensor, target.entry_of(tensor).role);
     // The bucket count describes the target's model, and is not something learnt.
     const bool is_kept = !target.is_chosen(tensor) || tensor.name.ends_with(kZchBucket);
     tensors.push_back(
         {is_kept ? MatchStatus::keep : status_of_pair(partner, tensor, false), partner, &tensor});
   }
   for (const ZchTable& table : found) {
-    const auto is_chosen = [&](const joined::Tensor* member) { return target.is_chosen(*member); };
+    const auto is_chosen = [&](const WholeTensor* member) { return target.is_chosen(*member); };
     if (std::ranges::none_of(table.members, is_chosen)) continue;
     const TableMatch& match = tables.emplace_back(judge_table(source, target, table, options));
     if (table.is_sorted || match.verdict == Verdict::copy) continue;
-    for (const joined::Tensor* member : table.members) {
+    for (const WholeTensor* member : table.members) {
       TensorMatch& pair = tensors[target.entry_of(*member).position];
       if (pair.status == MatchStatus::keep || member->shape.empty()) continue;
       pair.status = status_of_pair(pair.source, *member, true);
     }
   }
   settle_tied_weights(tensors, target);
-  for (const joined::Tensor& tensor : source.tensors) {
+  for (const WholeTensor& tensor : source.tensors) {
     if (target.find(tensor.name) != nullptr || tensor.name.ends_with(kZchBucket)) continue;
     if (source.is_chosen(tensor)) tensors.push_back({MatchStatus::extra, &tensor});
   }
-  remark_on_training_state(*this);
+  settle_training_state(*this, options.filter);
 }
 
 Verdict Comparison::verdict() const {

@@ -17,7 +17,7 @@ enum class Verdict : uint8_t { copy, rebucket, incompatible };
 template <typename T>
 using TableSetting = std::vector<std::pair<std::string, T>>;
 
-struct SideSettings {
+struct ModuleSettings {
   TableSetting<uint64_t> buckets;
   TableSetting<uint64_t> input_hash_size;
   TableSetting<uint64_t> max_probe;
@@ -28,8 +28,8 @@ struct ComparisonOptions {
   std::string source;
   std::string target;
   NameFilter filter;  // the others keep the target's values
-  SideSettings source_settings;
-  SideSettings target_settings;
+  ModuleSettings source_settings;
+  ModuleSettings target_settings;
   std::vector<RowOwner> owners;
   bool rehash = false;
   StageProgress progress;
@@ -38,8 +38,8 @@ struct ComparisonOptions {
 struct TensorMatch {
   enum class Status : uint8_t { copy, cast, move, keep, extra, missing, shape, type };
   Status status = Status::copy;
-  const joined::Tensor* source = nullptr;  // either may be null
-  const joined::Tensor* target = nullptr;
+  const WholeTensor* source = nullptr;  // either may be null
+  const WholeTensor* target = nullptr;
 
   const std::string& name() const { return (target != nullptr ? target : source)->name; }
   bool is_obstacle() const { return status >= Status::missing; }
@@ -55,10 +55,10 @@ struct TableMatch {
   uint64_t dropped = 0;
 };
 
-// Its matches point into its sides, so it cannot be copied. It must not outlive its tree.
+// Its matches point into its tags, so it cannot be copied. It must not outlive its tree.
 struct Comparison {
   // Reads the ids of tables that must be re-bucketed or that have settings, and no other large
-  // tensor. Throws if a side cannot be read, or if an option names something that is not there.
+  // tensor. Throws if a tag cannot be read, or if an option names something that is not there.
   Comparison(Tree& tree, const ComparisonOptions& options);
   Comparison(const Comparison&) = delete;
   Comparison& operator=(const Comparison&) = delete;
@@ -66,8 +66,8 @@ struct Comparison {
   Verdict verdict() const;
   uint64_t dropped() const;
 
-  Side source;
-  Side target;
+  IndexedTag source;
+  IndexedTag target;
   std::vector<TensorMatch> tensors;  // the target's in its order, then the extra ones
   std::vector<TableMatch> tables;    // without those that the filter leaves out
   std::vector<std::string> remarks;  // on what is allowed, but may not be meant

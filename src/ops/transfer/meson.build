@@ -1,7 +1,6 @@
 ops_sources += files(
   'comparison.cc',
-  'row_mover.cc',
-  'side.cc',
+  'indexed_tag.cc',
   'transfer.cc',
   'zch_placement.cc',
   'zch_tables.cc',

@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view kEmbeddingsKey = "_embedding_module.";
 constexpr std::string_view kCollectionKey = "_managed_collision_collection.";
 
-bool has_rows_of(const joined::Tensor& tensor, const ZchTable& table) {
+bool has_rows_of(const WholeTensor& tensor, const ZchTable& table) {
   return !tensor.shape.empty() && tensor.shape[0] == table.rows();
 }
 
@@ -39,8 +39,8 @@ ZchTable* table_in_name(std::vector<ZchTable>& tables, std::string_view name) {
 }
 
 // Numbered state can only be a table's if nothing else has that many rows.
-void adopt_numbered_state(const Side& side, ZchTable& table) {
-  const bool has_rival = std::ranges::any_of(side.tensors, [&](const joined::Tensor& tensor) {
+void adopt_numbered_state(const IndexedTag& tag, ZchTable& table) {
+  const bool has_rival = std::ranges::any_of(tag.tensors, [&](const WholeTensor& tensor) {
     return has_rows_of(tensor, table) && !is_numbered_state(tensor) &&
            std::ranges::count(table.members, &tensor) == 0;
   });
@@ -59,7 +59,7 @@ ZchTable& table_for_owner(std::vector<ZchTable>& tables, const RowOwner& owner) 
   return *std::ranges::find_if(tables, is_meant);
 }
 
-void assign_to_table(std::vector<ZchTable>& tables, const joined::Tensor& tensor,
+void assign_to_table(std::vector<ZchTable>& tables, const WholeTensor& tensor,
                      const std::vector<RowOwner>& owners) {
   for (ZchTable& table : tables) {
     if (!tensor.name.starts_with(table.module)) continue;
@@ -87,19 +87,18 @@ void assign_to_table(std::vector<ZchTable>& tables, const joined::Tensor& tensor
 
 }  // namespace
 
-bool is_numbered_state(const joined::Tensor& tensor) {
+bool is_numbered_state(const WholeTensor& tensor) {
   const std::vector<std::string_view> keys = split(tensor.name, '.');
-  return keys.size() == 3 && keys[0] == "optimizer" &&
-         keys[1].find_first_not_of("0123456789") == std::string_view::npos;
+  return keys.size() == 3 && keys[0] == "optimizer" && is_all_digits(keys[1]);
 }
 
 bool ZchTable::matches(const std::string& glob) const {
   return matches_glob(glob, name) || matches_glob(glob + '.', module);
 }
 
-std::vector<ZchTable> find_zch_tables(const Side& side, const std::vector<RowOwner>& owners) {
+std::vector<ZchTable> find_zch_tables(const IndexedTag& tag, const std::vector<RowOwner>& owners) {
   std::vector<ZchTable> tables;
-  for (const joined::Tensor& tensor : side.tensors) {
+  for (const WholeTensor& tensor : tag.tensors) {
     const std::vector<std::string_view> keys = split(tensor.name, '.');
     if (keys.empty() || (keys.back() != kZchIdentities && keys.back() != kZchSortedIds)) continue;
     tables.push_back({.name = std::string(keys.size() > 1 ? keys[keys.size() - 2] : "table"),
@@ -107,8 +106,8 @@ std::vector<ZchTable> find_zch_tables(const Side& side, const std::vector<RowOwn
                       .is_sorted = keys.back() == kZchSortedIds,
                       .ids = &tensor});
   }
-  for (const joined::Tensor& tensor : side.tensors) assign_to_table(tables, tensor, owners);
-  for (ZchTable& table : tables) adopt_numbered_state(side, table);
+  for (const WholeTensor& tensor : tag.tensors) assign_to_table(tables, tensor, owners);
+  for (ZchTable& table : tables) adopt_numbered_state(tag, table);
   return tables;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "vfs/joined/elements.h"
+#include "checkpoint/joined/elements.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -11,10 +11,10 @@ namespace {
 constexpr uint64_t kMostZchSegments = 1025;
 
 // Of an i64 or i32 tensor.
-void read_integers(const joined::Tensor& tensor, uint64_t first, std::span<int64_t> out) {
+void read_integers(const WholeTensor& tensor, uint64_t first, std::span<int64_t> out) {
   const uint64_t width = size_of(tensor.dtype);
   Buffer stored(out.size() * width);
-  joined::read_elements(tensor, first, stored.span());
+  checkpoint::read_elements(tensor, first, stored.span());
   for (size_t i = 0; i < out.size(); ++i) {
     const uint8_t* value = stored.data() + i * width;
     out[i] = width == sizeof(int64_t) ? load<int64_t>(value) : load<int32_t>(value);
@@ -22,7 +22,7 @@ void read_integers(const joined::Tensor& tensor, uint64_t first, std::span<int64
 }
 
 // Empty unless the tensor is there, and is a list of at most `most` integers.
-std::vector<int64_t> small_integers(const joined::Tensor* tensor, uint64_t most) {
+std::vector<int64_t> small_integers(const WholeTensor* tensor, uint64_t most) {
   if (tensor == nullptr || tensor->elements() > most) return {};
   if (tensor->dtype != DType::i64 && tensor->dtype != DType::i32) return {};
   std::vector<int64_t> values(tensor->elements());
@@ -30,7 +30,7 @@ std::vector<int64_t> small_integers(const joined::Tensor* tensor, uint64_t most)
   return values;
 }
 
-RowValues row_values_of(const joined::Tensor& tensor, const ZchTable& table,
+RowValues row_values_of(const WholeTensor& tensor, const ZchTable& table,
                         const StageProgress& stages) {
   const Progress progress = stages ? stages("Looking up " + table.name) : Progress();
   return [&tensor, progress, done = uint64_t{0}](uint64_t first, std::span<int64_t> out) mutable {
@@ -44,13 +44,13 @@ RowValues row_values_of(const joined::Tensor& tensor, const ZchTable& table,
 // Each step returns what stands in the way, or nothing.
 class TableJudge {
  public:
-  TableJudge(const Side& source, const Side& target, const ComparisonOptions& options,
+  TableJudge(const IndexedTag& source, const IndexedTag& target, const ComparisonOptions& options,
              TableMatch& match)
       : source_(source), target_(target), options_(options), match_(match), table_(match.table) {}
 
   std::string judge() {
     match_.target.rows = table_.rows();
-    const joined::Tensor* ids = source_.find(table_.ids->name);
+    const WholeTensor* ids = source_.find(table_.ids->name);
     if (ids == nullptr) return "the source lacks it; --exclude all of its tensors to start it anew";
     match_.source.rows = ids->shape.empty() ? 0 : ids->shape[0];
     if (table_.is_sorted) return judge_sorted();
@@ -72,13 +72,13 @@ class TableJudge {
     return std::nullopt;
   }
 
-  std::string describe(const Side& side, const SideSettings& settings, std::string_view role,
+  std::string describe(const IndexedTag& tag, const ModuleSettings& settings, std::string_view role,
                        ZchGeometry& geometry) {
     geometry.input_hash_size = given(settings.input_hash_size).value_or(0);
     geometry.max_probe = given(settings.max_probe).value_or(geometry.max_probe);
     geometry.reserved_percent = given(settings.reserved_percent).value_or(0);
     const auto flag = given(settings.buckets);
-    const std::vector<int64_t> saved = small_integers(side.find(table_.buffer(kZchBucket)), 1);
+    const std::vector<int64_t> saved = small_integers(tag.find(table_.buffer(kZchBucket)), 1);
     if (saved.empty() || saved[0] <= 0) {
       geometry.buckets = flag.value_or(0);
       if (flag) return {};
@@ -93,7 +93,7 @@ class TableJudge {
   // Ids without their embeddings are as scrambled as ids in the wrong rows, and training hangs on
   // an id without metadata.
   std::string find_split_rows() const {
-    for (const joined::Tensor* member : table_.members) {
+    for (const WholeTensor* member : table_.members) {
       const std::string& name = member->name;
       if (target_.is_chosen(*member) || name.starts_with("optimizer.") ||
           name.ends_with(kZchRuntimeMeta)) {
@@ -109,8 +109,8 @@ class TableJudge {
 
   // Each rank sorts its own segment of rows, so the segments play the part of buckets.
   std::string judge_sorted() {
-    const auto segments_in = [&](const Side& side, ZchGeometry& geometry) {
-      auto bounds = small_integers(side.find(table_.buffer(kZchSegments)), kMostZchSegments);
+    const auto segments_in = [&](const IndexedTag& tag, ZchGeometry& geometry) {
+      auto bounds = small_integers(tag.find(table_.buffer(kZchSegments)), kMostZchSegments);
       std::erase(bounds, -1);
       geometry.buckets = std::max<size_t>(bounds.size(), 1) - 1;
       return bounds;
@@ -151,9 +151,9 @@ class TableJudge {
     return {};
   }
 
-  std::string find_odd_shape(const Side& side, const ZchGeometry& geometry, std::string_view role,
-                             bool is_copy) const {
-    const joined::Tensor& ids = *side.find(table_.ids->name);
+  std::string find_odd_shape(const IndexedTag& tag, const ZchGeometry& geometry,
+                             std::string_view role, bool is_copy) const {
+    const WholeTensor& ids = *tag.find(table_.ids->name);
     if (ids.dtype != DType::i64 || ids.elements() != geometry.rows || geometry.rows == 0) {
       return fmt::format("the {}'s {} is not one i64 for each row", role, kZchIdentities);
     }
@@ -162,8 +162,8 @@ class TableJudge {
       return fmt::format("the {}'s {} rows do not make {} equal buckets", role, geometry.rows,
                          geometry.buckets);
     }
-    for (const joined::Tensor* member : table_.members) {
-      const joined::Tensor* own = side.find(member->name);
+    for (const WholeTensor* member : table_.members) {
+      const WholeTensor* own = tag.find(member->name);
       if (is_copy || own == nullptr || !target_.is_chosen(*member)) continue;
       if (!own->shape.empty() && own->shape[0] == geometry.rows) continue;
       return fmt::format("the {}'s {} does not have the table's {} rows", role, own->name,
@@ -173,7 +173,7 @@ class TableJudge {
   }
 
   std::string find_doubtful() const {
-    for (const joined::Tensor* tensor : table_.doubtful) {
+    for (const WholeTensor* tensor : table_.doubtful) {
       if (!target_.is_chosen(*tensor)) continue;
       return fmt::format(
           "{0} has as many rows, and its name does not say whose they are; give --per-row "
@@ -189,10 +189,10 @@ class TableJudge {
                        table_.rows());
   }
 
-  std::string look_up(const Side& side, const ZchGeometry& geometry, std::string_view role) {
+  std::string look_up(const IndexedTag& tag, const ZchGeometry& geometry, std::string_view role) {
     const IdCensus census =
-        find_ids(geometry, row_values_of(*side.find(table_.ids->name), table_, options_.progress));
-    if (&side == &source_) match_.ids = census.ids + census.strays;
+        find_ids(geometry, row_values_of(*tag.find(table_.ids->name), table_, options_.progress));
+    if (&tag == &source_) match_.ids = census.ids + census.strays;
     if (census.strays == 0) return {};
     return fmt::format(
         "{0} of the {1}'s {2} ids, such as {3} in row {4}, are not where TorchRec looks with {5} "
@@ -200,11 +200,11 @@ class TableJudge {
         "with --{9}input-hash-size, --{9}max-probe and --{9}reserved-percent",
         census.strays, role, census.ids + census.strays, census.first_stray, census.first_stray_row,
         geometry.buckets, geometry.input_hash_size, geometry.max_probe, geometry.reserved_percent,
-        &side == &source_ ? "" : "target-");
+        &tag == &source_ ? "" : "target-");
   }
 
-  const Side& source_;
-  const Side& target_;
+  const IndexedTag& source_;
+  const IndexedTag& target_;
   const ComparisonOptions& options_;
   TableMatch& match_;
   const ZchTable& table_;
@@ -213,7 +213,7 @@ class TableJudge {
 
 }  // namespace
 
-TableMatch judge_table(const Side& source, const Side& target, const ZchTable& table,
+TableMatch judge_table(const IndexedTag& source, const IndexedTag& target, const ZchTable& table,
                        const ComparisonOptions& options) {
   TableMatch match{.table = table};
   match.problem = TableJudge(source, target, options, match).judge();
@@ -221,10 +221,10 @@ TableMatch judge_table(const Side& source, const Side& target, const ZchTable& t
   return match;
 }
 
-RowPlacement place_table(const Side& source, const TableMatch& match,
+RowPlacement place_table(const IndexedTag& source, const TableMatch& match,
                          const StageProgress& progress) {
   const ZchTable& table = match.table;
-  const joined::Tensor* hours = source.find(table.buffer(kZchMetadata));
+  const WholeTensor* hours = source.find(table.buffer(kZchMetadata));
   const bool has_hours =
       hours != nullptr && hours->dtype == DType::i32 && hours->elements() == match.source.rows;
   return place_ids(match.source, match.target,

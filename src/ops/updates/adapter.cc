@@ -72,18 +72,6 @@ PartsByParameter sort_adapter_parts(const UpdateFile& weights, const AdapterConf
   return parts;
 }
 
-bool hold_same_bits(const UpdateTensor& a, const UpdateTensor& b) {
-  if (a.tensor.dtype != b.tensor.dtype || a.tensor.shape != b.tensor.shape) return false;
-  for (uint64_t first = 0; first < a.tensor.elements(); first += kChunkElements) {
-    Bytes left(std::min(kChunkElements, a.tensor.elements() - first) * size_of(a.tensor.dtype));
-    Bytes right(left.size());
-    a.read(first, left);
-    b.read(first, right);
-    if (left != right) return false;
-  }
-  return true;
-}
-
 std::string module_of_parameter(const std::string& name) {
   return name.substr(0, name.rfind('.'));
 }
@@ -95,9 +83,10 @@ class AdapterPlanner {
     learn_orientations();
   }
 
-  std::vector<Edit> edits() && {
+  std::vector<Edit> edits(std::span<const TagTensor> tied_copies) && {
     for (const auto& [name, parts] : parts_) plan(name, parts);
     refuse_untying();
+    change_alike(tied_copies);
     std::vector<Edit> edits;
     for (auto& [tensor, recipe] : recipes_) {
       edits.push_back(
@@ -114,7 +103,8 @@ class AdapterPlanner {
     if (found.empty() && targets_.would_admit(name)) {
       fail(ENOENT,
            "{} has no tensor {}, which the adapter changes. If this is the right base, the tensor "
-           "is new or was tied to another: merge with PEFT, or leave it out with --exclude",
+           "is new, was tied to another or is saved in another form; merge with PEFT's "
+           "merge_and_unload()",
            targets_.tag().path, formats::quoted_name(name));
     }
     std::erase_if(found, [&](const TagTensor& t) { return !targets_.filter().admits(t); });
@@ -157,6 +147,27 @@ class AdapterPlanner {
     }
   }
 
+  void change_alike(std::span<const TagTensor> copies) {
+    const auto merges = [](const AdapterRecipe& recipe) { return recipe.b || recipe.factors; };
+    std::optional<AdapterRecipe> shared;
+    for (const TagTensor& copy : copies) {
+      const auto own = recipes_.find(copy.tensor);
+      if (own == recipes_.end()) continue;
+      if (shared && merges(*shared) && merges(own->second)) {
+        fail(ENOTSUP,
+             "the adapter changes both {} and {}, which are tied; merge with PEFT's "
+             "merge_and_unload()",
+             formats::quoted_name(shared->target.name()), formats::quoted_name(copy.name()));
+      }
+      if (!shared || merges(own->second)) shared = own->second;
+    }
+    for (const TagTensor& copy : copies) {
+      if (!shared || !targets_.filter().admits(copy)) continue;
+      shared->target = copy;
+      recipes_[copy.tensor] = *shared;
+    }
+  }
+
   AdapterRecipe& recipe_for(const TagTensor& target) {
     AdapterRecipe& recipe = recipes_[target.tensor];
     recipe.target = target;
@@ -176,6 +187,11 @@ class AdapterPlanner {
     if (found.empty() && is_tied_copy(parts)) return;
     const auto target = choose(name, std::move(found));
     if (!target) return;
+    if (const auto [other, is_new] = names_.emplace(target->tensor, name); !is_new) {
+      fail(EINVAL, "both {} and {} of the adapter look like {} of the base",
+           formats::quoted_name(other->second), formats::quoted_name(name),
+           formats::quoted_name(target->name()));
+    }
     const std::string module = module_of_parameter(name);
     const std::vector<uint64_t>& shape = target->tensor->shape;
     AdapterRecipe& recipe = recipe_for(*target);
@@ -291,13 +307,36 @@ class AdapterPlanner {
   std::vector<std::pair<std::string_view, bool>> orientations_;
   bool has_transposed_layers_ = false;
   std::map<const formats::Tensor*, AdapterRecipe> recipes_;
+  std::map<const formats::Tensor*, std::string> names_;  // in the adapter
 };
 
 }  // namespace
 
+bool hold_same_bits(const UpdateTensor& a, const UpdateTensor& b) {
+  if (a.tensor.dtype != b.tensor.dtype || a.tensor.shape != b.tensor.shape) return false;
+  for (uint64_t first = 0; first < a.tensor.elements(); first += kChunkElements) {
+    Bytes left(std::min(kChunkElements, a.tensor.elements() - first) * size_of(a.tensor.dtype));
+    Bytes right(left.size());
+    a.read(first, left);
+    b.read(first, right);
+    if (left != right) return false;
+  }
+  return true;
+}
+
+std::vector<SavedParameter> saved_parameters(const AdapterConfig& config,
+                                             const UpdateFile& weights) {
+  std::vector<SavedParameter> saved;
+  for (const auto& [name, parts] : sort_adapter_parts(weights, config)) {
+    const bool is_own_copy = !parts.has_lora() && !parts.ia3 && !config.keeps_weights_tied();
+    if (parts.whole) saved.push_back({name, *parts.whole, is_own_copy});
+  }
+  return saved;
+}
+
 std::vector<Edit> adapter_edits(const AdapterConfig& config, const UpdateFile& weights,
-                                const Targets& targets) {
-  return AdapterPlanner(config, weights, targets).edits();
+                                const Targets& targets, std::span<const TagTensor> tied_copies) {
+  return AdapterPlanner(config, weights, targets).edits(tied_copies);
 }
 
 }  // namespace ckptfs::ops

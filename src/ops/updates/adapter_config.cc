@@ -20,14 +20,16 @@ constexpr int kMostPeftConfigDepth = 32;
 // std::regex recurses once for each character.
 constexpr size_t kMostPeftNameBytes = 1024;
 
-// Those that are computed here, and those that have no effect on a merge beyond what the adapter's
-// tensors show. Any other that is switched on may be a variant with other arithmetic.
-constexpr std::string_view kKnownPeftSettings =
-    "alpha_pattern auto_mapping base_model_name_or_path bias ensure_weight_tying eva_config "
-    "exclude_modules fan_in_fan_out feedforward_modules inference_mode init_ia3_weights "
-    "init_lora_weights layers_pattern layers_to_transform lora_alpha lora_bias lora_dropout "
-    "megatron_core modules_to_save peft_type peft_version qalora_group_size r rank_pattern "
-    "revision runtime_config target_modules task_type use_dora use_rslora";
+// The settings of LoRA that give a merge other arithmetic, up to this version of PEFT. It ignores
+// keys that it does not know, such as those that training tools add.
+constexpr std::string_view kNewestKnownPeft = "0.22.999";
+constexpr std::string_view kLoraVariants =
+    "alora_invocation_tokens arrow_config astra_config kasa_config layer_replication "
+    "megatron_config monteclora_config target_parameters trainable_token_indices use_bdlora "
+    "use_qalora velora_config";
+// Named like variants, but computed here or of no effect on a merge.
+constexpr std::string_view kHarmlessSettings =
+    "corda_config eva_config loftq_config lora_ga_config runtime_config use_dora use_rslora";
 
 bool is_switched_on(const PeftJson& value) {
   return !value.empty() && !(value.is_boolean() && !value.get<bool>());
@@ -51,9 +53,18 @@ void refuse_peft_variants(const PeftJson& config, const std::string& path) {
   };
   const auto method = config.at("peft_type").get<std::string>();
   if (method != "LORA" && method != "IA3") refuse(formats::quoted_name(method));
-  const std::vector<std::string_view> known = split(kKnownPeftSettings, ' ');
-  for (const auto& [setting, value] : config.items()) {
-    if (is_switched_on(value) && std::ranges::count(known, setting) == 0) {
+  const PeftJson version = config.value("peft_version", PeftJson());
+  const bool is_newer =
+      version.is_string() && natural_less(kNewestKnownPeft, version.get<std::string>());
+  for (const auto& item : config.items()) {
+    const std::string& setting = item.key();
+    const auto is_among = [&](std::string_view names) {
+      return std::ranges::count(split(names, ' '), setting) != 0;
+    };
+    const bool may_be_new_variant = is_newer && !is_among(kHarmlessSettings) &&
+                                    (setting.starts_with("use_") || setting.ends_with("_config"));
+    if (is_switched_on(item.value()) &&
+        ((method == "LORA" && is_among(kLoraVariants)) || may_be_new_variant)) {
       refuse(formats::quoted_name(setting));
     }
   }
@@ -125,6 +136,7 @@ AdapterConfig::AdapterConfig(const UpdateFile& file) : patterns_(std::make_uniqu
     uses_dora_ = flag("use_dora");
     uses_rslora_ = flag("use_rslora");
     fan_in_fan_out_ = flag("fan_in_fan_out");
+    keeps_weights_tied_ = flag("ensure_weight_tying");
     if (is_lora_) {
       rank_ = config.at("r").get<uint64_t>();
       alpha_ = config.at("lora_alpha").get<double>();

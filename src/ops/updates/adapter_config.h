@@ -14,6 +14,7 @@ class AdapterConfig {
   bool is_lora() const { return is_lora_; }  // or else IA3
   bool uses_dora() const { return uses_dora_; }
   bool fan_in_fan_out() const { return fan_in_fan_out_; }
+  bool keeps_weights_tied() const { return keeps_weights_tied_; }
 
   uint64_t rank_of(const std::string& module) const;
   // What the product of a module's factors is multiplied by.
@@ -28,6 +29,7 @@ class AdapterConfig {
   bool uses_dora_ = false;
   bool uses_rslora_ = false;
   bool fan_in_fan_out_ = false;
+  bool keeps_weights_tied_ = false;
   uint64_t rank_ = 0;
   double alpha_ = 0;
   std::unique_ptr<Patterns> patterns_;

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "codec/matrix.h"
-#include "formats/doubles.h"
 #include "formats/findings.h"
+#include "formats/floats.h"
 
 namespace ckptfs::ops {
 namespace {

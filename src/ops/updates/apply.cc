@@ -10,6 +10,7 @@
 #include "ops/updates/adapter.h"
 #include "ops/updates/patch_record.h"
 #include "ops/updates/sparse_files.h"
+#include "ops/updates/untie.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -22,13 +23,15 @@ constexpr std::string_view kScipySuffix = ".npz";
 struct UpdatePlan {
   std::string kind;
   std::vector<Edit> edits;
+  std::unique_ptr<UntiedBase> untied;  // if set, the edits are for this in place of the base
 };
 
 // Tells what kind of update a path is, and has its reader turn it into edits.
 class UpdatePlanner {
  public:
-  UpdatePlanner(Tree& tree, const Targets& targets, const ApplyOptions& options)
-      : tree_(tree), targets_(targets), options_(options) {}
+  UpdatePlanner(Tree& tree, const Targets& targets, const std::string& destination,
+                const ApplyOptions& options)
+      : tree_(tree), targets_(targets), destination_(destination), options_(options) {}
 
   UpdatePlan plan(const std::string& path) const {
     if (auto names = list_update_folder(tree_, path)) return plan_folder(path, std::move(*names));
@@ -39,8 +42,7 @@ class UpdatePlanner {
       return plan_adapter(folder, name);
     }
     const UpdateFile file = open_update_file(tree_, path);
-    Bytes head(std::min<uint64_t>(file.bytes->size(), formats::kHeadSize));
-    file.bytes->read(0, head);
+    const Bytes head = formats::head_of(*file.bytes);
     if (formats::is_safetensors(head)) return plan_safetensors(file);
     if (!formats::is_zip(head) || !formats::first_zip_name(head).ends_with(".npy")) {
       fail_unknown(path);
@@ -93,8 +95,15 @@ class UpdatePlanner {
     refuse_tensor_option();
     if (options_.mode) fail(EINVAL, "--mode is for sparse updates, but {} is an adapter", folder);
     const AdapterConfig config(open_update_file(tree_, join_path(folder, kAdapterConfigName)));
-    return {config.is_lora() ? "lora" : "ia3",
-            adapter_edits(config, open_update_file(tree_, join_path(folder, weights)), targets_)};
+    const UpdateFile file = open_update_file(tree_, join_path(folder, weights));
+    std::vector<SavedParameter> saved = saved_parameters(config, file);
+    std::erase_if(saved, [&](const auto& one) { return !targets_.would_admit(one.name); });
+    UpdatePlan plan{config.is_lora() ? "lora" : "ia3"};
+    plan.untied = UntiedBase::make(tree_, targets_, saved, destination_, options_.applying);
+    plan.edits = plan.untied
+                     ? adapter_edits(config, file, Targets(plan.untied->tag(), options_.filter), {})
+                     : adapter_edits(config, file, targets_, tied_copies_in(targets_));
+    return plan;
   }
 
   UpdatePlan plan_safetensors(const UpdateFile& file) const {
@@ -130,15 +139,13 @@ class UpdatePlanner {
 
   Tree& tree_;
   const Targets& targets_;
+  const std::string& destination_;
   const ApplyOptions& options_;
 };
 
 void run_edits(std::span<const Edit> edits, TagEditor& editor, const Progress& progress) {
-  const auto bytes_of_target = [](const Edit& edit) {
-    return edit.target.tensor->elements() * size_of(edit.target.tensor->dtype);
-  };
   uint64_t total = 0;
-  for (const Edit& edit : edits) total += bytes_of_target(edit);
+  for (const Edit& edit : edits) total += edit.target.tensor->value_bytes();
   uint64_t finished = 0;
   for (const Edit& edit : edits) {
     uint64_t reached = 0;
@@ -151,7 +158,7 @@ void run_edits(std::span<const Edit> edits, TagEditor& editor, const Progress& p
       report();
     };
     edit.run({write, report});
-    finished += bytes_of_target(edit);
+    finished += edit.target.tensor->value_bytes();
   }
 }
 
@@ -160,7 +167,7 @@ void run_edits(std::span<const Edit> edits, TagEditor& editor, const Progress& p
 ApplyReport apply_update(Tree& tree, const std::string& base, const std::string& update,
                          const std::string& destination, const ApplyOptions& options) {
   require_unused_path(tree, destination);
-  const Tag tag = open_tag(tree, base);
+  const Tag tag = checkpoint::open_tag(tree, base);
   const Targets targets(tag, options.filter);
   if (targets.all().empty()) {
     for (const TagFile& file : tag.files) require_all_tensors_found(tag, file);
@@ -168,7 +175,7 @@ ApplyReport apply_update(Tree& tree, const std::string& base, const std::string&
   }
   options.filter.require_matches_among(targets.all());
 
-  UpdatePlan plan = UpdatePlanner(tree, targets, options).plan(update);
+  UpdatePlan plan = UpdatePlanner(tree, targets, destination, options).plan(update);
   if (plan.edits.empty() && plan.kind != "patch") {
     fail(EINVAL, "--include and --exclude leave nothing of {} to apply", update);
   }
@@ -187,7 +194,12 @@ ApplyReport apply_update(Tree& tree, const std::string& base, const std::string&
     report.tensors.push_back({edit.target.file->path, edit.target.name()});
   }
 
-  TagEditor editor(tree, tag, destination);
+  if (plan.untied) {
+    report.remarks.emplace_back(
+        "the adapter retrained the embedding or the output layer alone, so they are no longer "
+        "tied");
+  }
+  TagEditor editor(tree, plan.untied ? plan.untied->tag() : tag, destination);
   run_edits(plan.edits, editor, options.applying);
   Provenance provenance{
       .made_by = "apply", .inputs = {base}, .note = fmt::format("{} update {}", plan.kind, update)};

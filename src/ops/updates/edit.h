@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 namespace ckptfs::ops {
 

@@ -8,5 +8,6 @@ ops_sources += files(
   'sparse_edit.cc',
   'sparse_files.cc',
   'targets.cc',
+  'untie.cc',
   'update_files.cc',
 )

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ops/new_file.h"
+#include "ops/output.h"
 #include "ops/tensors/storage.h"
 #include "ops/tensors/tag_editor.h"
 #include "ops/updates/patch_record.h"
@@ -29,11 +29,6 @@ struct PatchedTensor {
   DType index_type() const { return elements() <= INT32_MAX ? DType::i32 : DType::i64; }
   bool is_smaller_whole() const {
     return elements() * width() <= changed * (width() + size_of(index_type()));
-  }
-  Buffer chunk_of(const TagTensor& side, uint64_t first) const {
-    Buffer chunk(std::min(kChunkElements, elements() - first) * width());
-    side.read(first, chunk.span());
-    return chunk;
   }
 };
 
@@ -87,7 +82,7 @@ using PatchStep = std::function<void(uint64_t bytes)>;
 
 void survey_for_patch(PatchedTensor& tensor, const PatchStep& step) {
   for (uint64_t first = 0; first < tensor.elements(); first += kChunkElements) {
-    const Buffer before = tensor.chunk_of(tensor.from, first);
+    const Buffer before = tensor.from.read_chunk(first);
     const uint64_t digest = chunk_digest(first, before.view());
     tensor.digest_before += digest;
     step(before.size());
@@ -95,7 +90,7 @@ void survey_for_patch(PatchedTensor& tensor, const PatchStep& step) {
       tensor.digest_after += digest;
       continue;
     }
-    const Buffer after = tensor.chunk_of(tensor.to, first);
+    const Buffer after = tensor.to.read_chunk(first);
     tensor.digest_after += chunk_digest(first, after.view());
     uint64_t changed = 0;
     visit_unequal(tensor.width(), before.view(), after.view(), [&](size_t) { ++changed; });
@@ -154,12 +149,12 @@ std::vector<formats::Tensor> lay_out_patch(std::span<PatchedTensor> tensors, uin
   return arrays;
 }
 
-void write_patch_arrays(const PatchedTensor& tensor, NewFile& file, uint64_t header_size,
+void write_patch_arrays(const PatchedTensor& tensor, OutputFile& file, uint64_t header_size,
                         const PatchStep& step) {
   const size_t width = tensor.width();
   if (tensor.is_smaller_whole()) {
     for (uint64_t first = 0; first < tensor.elements(); first += kChunkElements) {
-      const Buffer after = tensor.chunk_of(tensor.to, first);
+      const Buffer after = tensor.to.read_chunk(first);
       file.write(header_size + tensor.values_offset + first * width, after.view());
       step(after.size());
     }
@@ -168,8 +163,8 @@ void write_patch_arrays(const PatchedTensor& tensor, NewFile& file, uint64_t hea
   const size_t index_width = size_of(tensor.index_type());
   uint64_t written = 0;
   for (const uint64_t first : tensor.changed_chunks) {
-    const Buffer before = tensor.chunk_of(tensor.from, first);
-    const Buffer after = tensor.chunk_of(tensor.to, first);
+    const Buffer before = tensor.from.read_chunk(first);
+    const Buffer after = tensor.to.read_chunk(first);
     Buffer indices(after.size() / width * index_width);
     Buffer values(after.size());
     uint64_t count = 0;
@@ -201,7 +196,7 @@ uint64_t write_patch(Tree& tree, const Tag& from, const Tag& to, const NameFilte
   const Targets targets(from, filter);
   std::vector<PatchedTensor> tensors = pair_for_patch(targets, to);
   if (tensors.empty()) fail(EINVAL, "{} has no tensors to patch", from.path);
-  const auto file = NewFile::create(tree, path);
+  const auto file = OutputFile::create(tree, path);
 
   uint64_t done = 0;
   uint64_t total = 0;

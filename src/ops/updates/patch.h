@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/tensors/name_filter.h"
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 namespace ckptfs::ops {
 

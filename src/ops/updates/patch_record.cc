@@ -81,14 +81,13 @@ void check_base_digests(const UpdateFile& patch, const Targets& targets,
   uint64_t done = 0;
   uint64_t total = 0;
   for (const RecordedTensor& recorded : tensors) {
-    total += recorded.tensor.tensor->elements() * size_of(recorded.tensor.tensor->dtype);
+    total += recorded.tensor.tensor->value_bytes();
   }
   for (const RecordedTensor& recorded : tensors) {
     const formats::Tensor& tensor = *recorded.tensor.tensor;
     uint64_t digest = 0;
     for (uint64_t first = 0; first < tensor.elements(); first += kChunkElements) {
-      Buffer chunk(std::min(kChunkElements, tensor.elements() - first) * size_of(tensor.dtype));
-      recorded.tensor.read(first, chunk.span());
+      const Buffer chunk = recorded.tensor.read_chunk(first);
       digest += chunk_digest(first, chunk.view());
       done += chunk.size();
       if (progress) progress(done, total);

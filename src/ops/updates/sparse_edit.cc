@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "formats/doubles.h"
 #include "formats/findings.h"
+#include "formats/floats.h"
 
 namespace ckptfs::ops {
 namespace {

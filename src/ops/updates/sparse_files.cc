@@ -72,12 +72,9 @@ SparseEntries indexed_entries(const UpdateTensor& indices, const UpdateTensor& v
 
 // The matrix may split the tensor's axes at any one place.
 bool is_flattened_to(std::span<const uint64_t> shape, const formats::ScipyMatrix& matrix) {
-  const auto product = [](std::span<const uint64_t> axes) {
-    return formats::Tensor{.shape = {axes.begin(), axes.end()}}.elements();
-  };
   for (size_t split = 0; split <= shape.size(); ++split) {
-    if (product(shape.first(split)) == matrix.rows() &&
-        product(shape.subspan(split)) == matrix.columns()) {
+    if (formats::elements_in(shape.first(split)) == matrix.rows() &&
+        formats::elements_in(shape.subspan(split)) == matrix.columns()) {
       return true;
     }
   }

@@ -7,10 +7,44 @@
 #include "formats/findings.h"
 
 namespace ckptfs::ops {
+namespace {
+
+// Transformers keeps a model's old names in its files when it regroups or renames its modules, but
+// PEFT saves the new ones. This is what stays the same.
+std::string structure_of(std::string_view name) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kRenamed{{
+      {".attention.output.dense.", ".o_proj."},
+      {".intermediate.dense.", ".fc1."},
+      {".output.dense.", ".fc2."},
+      {".query.", ".q_proj."},
+      {".key.", ".k_proj."},
+      {".value.", ".v_proj."},
+      {".vision_tower.vision_model.", ".vision_tower."},
+  }};
+  constexpr std::array<std::string_view, 8> kGroupings{"model", "language_model",  "encoder",
+                                                       "layer", "layers",          "attention",
+                                                       "mlp",   "block_sparse_moe"};
+  std::string renamed = fmt::format(".{}", name);
+  for (const auto& [old, usual] : kRenamed) {
+    if (const size_t at = renamed.find(old); at != std::string::npos) {
+      renamed.replace(at, old.size(), usual);
+    }
+  }
+  std::string structure;
+  for (const std::string_view key : split(renamed, '.')) {
+    if (std::ranges::count(kGroupings, key) == 0) structure += fmt::format(".{}", key);
+  }
+  return structure;
+}
+
+}  // namespace
 
 Targets::Targets(const Tag& tag, const NameFilter& filter)
     : tag_(tag), filter_(filter), tensors_(tensors_of(tag)) {
-  for (size_t i = 0; i < tensors_.size(); ++i) by_name_.emplace(tensors_[i].name(), i);
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    by_name_.emplace(tensors_[i].name(), i);
+    by_structure_.emplace(structure_of(tensors_[i].name()), i);
+  }
   std::map<std::string, size_t> uses;
   for (size_t i = 0; i < tensors_.size(); ++i) {
     // Keys go into JSON, which holds only valid text.
@@ -66,6 +100,9 @@ std::vector<TagTensor> Targets::matching_parameter(const std::string& name) cons
   }
   const std::string_view inner = std::string_view(name).substr(name.find('.') + 1);
   if (found.empty() && inner.find('.') != std::string_view::npos) add_named(inner);
+  if (!found.empty()) return found;
+  const auto [first, last] = by_structure_.equal_range(structure_of(name));
+  for (auto entry = first; entry != last; ++entry) found.push_back(tensors_[entry->second]);
   return found;
 }
 

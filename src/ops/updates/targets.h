@@ -3,7 +3,7 @@
 #include <map>
 
 #include "ops/tensors/name_filter.h"
-#include "ops/tensors/tag.h"
+#include "ops/vocabulary.h"
 
 namespace ckptfs::ops {
 
@@ -27,7 +27,8 @@ class Targets {
   std::optional<TagTensor> find(const std::string& key) const;
 
   // The tensors that may be a model's parameter `name`. The tag may have saved the model inside
-  // something else, or without its outermost module.
+  // something else, without its outermost module, or under the names of another version of
+  // Transformers.
   std::vector<TagTensor> matching_parameter(const std::string& name) const;
 
  private:
@@ -37,6 +38,7 @@ class Targets {
   std::vector<std::string> keys_;
   std::map<std::string, size_t> by_key_;
   std::multimap<std::string_view, size_t> by_name_;
+  std::multimap<std::string, size_t> by_structure_;
 };
 
 }  // namespace ckptfs::ops

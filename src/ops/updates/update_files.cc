@@ -4,9 +4,8 @@
 
 #include "base/error.h"
 #include "base/os.h"
-#include "formats/doubles.h"
 #include "formats/findings.h"
-#include "ops/tree_paths.h"
+#include "vfs/paths.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -19,12 +18,6 @@ uint32_t mode_of_update(Tree& tree, const std::string& path) {
 }
 
 }  // namespace
-
-void UpdateTensor::read(uint64_t first, std::span<double> out) const {
-  Buffer stored(out.size() * size_of(tensor.dtype));
-  read(first, stored.span());
-  formats::to_doubles(tensor.dtype, stored.view(), out);
-}
 
 std::optional<std::vector<std::string>> list_update_folder(Tree& tree, const std::string& path) {
   if (!S_ISDIR(mode_of_update(tree, path))) return std::nullopt;

@@ -21,7 +21,9 @@ struct UpdateTensor {
   void read(uint64_t first, MutableBytes out) const {
     formats::read_elements(*file, tensor, first, out);
   }
-  void read(uint64_t first, std::span<double> out) const;
+  void read(uint64_t first, std::span<double> out) const {
+    formats::read_doubles(*file, tensor, first, out);
+  }
 };
 
 // The names in a folder, or nothing for a file. Throws ENOENT if `path` is missing.

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
-#include "store/core.h"
+#include "store/options.h"
 
 namespace ckptfs::remote {
 namespace {
@@ -54,45 +54,60 @@ std::string FetchCache::Recency::take_oldest() {
 }
 
 void FetchCache::set_disk_limit(uint64_t bytes) {
-  const std::lock_guard lock(disk_mutex_);
+  const Lock lock(disk_mutex_);
   disk_limit_ = bytes;
   scan_folder();
   shrink_folder(bytes);
 }
 
+void FetchCache::shrink(uint64_t bytes) {
+  const Lock lock(disk_mutex_);
+  scan_folder();
+  shrink_folder(disk_.bytes() - std::min(disk_.bytes(), bytes));
+}
+
 FetchCache::Fetched FetchCache::get(const std::string& name, const std::function<Buffer()>& fetch) {
   std::promise<Fetched> promise;
-  std::unique_lock lock(memory_mutex_);
+  Lock lock(memory_mutex_);
   if (const auto [known, is_new] = in_memory_.try_emplace(name, promise.get_future()); !is_new) {
     const std::shared_future<Fetched> future = known->second;
     memory_.touch(name);
     lock.unlock();
+    {
+      const Lock disk_lock(disk_mutex_);
+      disk_.touch(name);
+    }
     return future.get();
   }
   lock.unlock();
   try {
     Fetched bytes = std::make_shared<const Buffer>(read_or_fetch(name, fetch));
     promise.set_value(bytes);
-    lock.lock();
+    const Lock again(memory_mutex_);
     memory_.add(name, std::bit_ceil(bytes->size()) + kKiB);
     while (memory_.bytes() > kFetchedMemoryLimit) in_memory_.erase(memory_.take_oldest());
     return bytes;
   } catch (const std::exception&) {
     promise.set_exception(std::current_exception());
-    lock.lock();
+    const Lock again(memory_mutex_);
     in_memory_.erase(name);
     throw;
   }
 }
 
 bool FetchCache::has(const std::string& name) {
-  const std::scoped_lock locks(memory_mutex_, disk_mutex_);
+  if (const Lock lock(memory_mutex_); in_memory_.contains(name)) return true;
+  const Lock lock(disk_mutex_);
   scan_folder();
-  return in_memory_.contains(name) || disk_.touch(name);
+  return disk_.touch(name);
 }
 
-void FetchCache::forget(const std::string& name) {
-  const std::lock_guard lock(disk_mutex_);
+void FetchCache::forget(const std::string& name, bool in_memory_too) {
+  if (const Lock lock(memory_mutex_); in_memory_too && memory_.touch(name)) {
+    memory_.erase(name);
+    in_memory_.erase(name);
+  }
+  const Lock lock(disk_mutex_);
   if (!disk_.touch(name)) return;
   disk_.erase(name);
   regardless([&] { os_.remove(join_path(folder_, name)); });
@@ -111,7 +126,7 @@ Buffer FetchCache::read_or_fetch(const std::string& name, const std::function<Bu
 // A file is its bytes and their hash. It is never synced, so a crash may tear it.
 std::optional<Buffer> FetchCache::read_file(const std::string& name) {
   {
-    const std::lock_guard lock(disk_mutex_);
+    const Lock lock(disk_mutex_);
     scan_folder();
     if (!disk_.touch(name)) return std::nullopt;
   }
@@ -131,10 +146,10 @@ void FetchCache::write_file(const std::string& name, ByteView bytes) {
   os_.make_directory(folder_);
   const DiskSpace space = os_.space(folder_);
   const uint64_t kept_free =
-      2 * Core::reserve(space) + std::min(space.total / 10, kMostRoomForSaves);
+      2 * disk_reserve(space) + std::min(space.total / 10, kMostRoomForSaves);
   std::unique_ptr<File> file;
   {
-    const std::lock_guard lock(disk_mutex_);
+    const Lock lock(disk_mutex_);
     const uint64_t usable = disk_.bytes() + space.available;
     const uint64_t limit = std::min(disk_limit_, usable - std::min(usable, kept_free));
     shrink_folder(limit - std::min(limit, charge));
@@ -151,6 +166,7 @@ void FetchCache::write_file(const std::string& name, ByteView bytes) {
 void FetchCache::scan_folder() {
   if (std::exchange(scanned_, true) || folder_.empty()) return;
   regardless([&] {
+    disk_mutex_.assume_held();
     for (const std::string& name : os_.list(folder_)) {
       disk_.add(name, os_.disk_usage(join_path(folder_, name)));
     }
@@ -159,7 +175,8 @@ void FetchCache::scan_folder() {
 
 void FetchCache::shrink_folder(uint64_t limit) {
   while (disk_.bytes() > limit) {
-    regardless([&] { os_.remove(join_path(folder_, disk_.take_oldest())); });
+    const std::string oldest = join_path(folder_, disk_.take_oldest());
+    regardless([&] { os_.remove(oldest); });
   }
 }
 

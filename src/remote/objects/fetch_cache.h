@@ -3,10 +3,10 @@
 #include <functional>
 #include <future>
 #include <list>
-#include <mutex>
 #include <optional>
 #include <unordered_map>
 
+#include "base/mutex.h"
 #include "base/os.h"
 
 namespace ckptfs::remote {
@@ -22,11 +22,14 @@ class FetchCache {
   FetchCache(Os& os, std::string folder) : os_(os), folder_(std::move(folder)) {}
 
   void set_disk_limit(uint64_t bytes);
+  // Frees that much of the folder, or all of it.
+  void shrink(uint64_t bytes);
   // `name` must always stand for the same bytes, and `fetch` must have checked them. Threads that
   // want the same bytes share one fetch.
   Fetched get(const std::string& name, const std::function<Buffer()>& fetch);
   bool has(const std::string& name);
-  void forget(const std::string& name);
+  // From the disk; with `in_memory_too`, for a name that is to stand for nothing any more.
+  void forget(const std::string& name, bool in_memory_too = false);
 
  private:
   // Names in order of use, with their sizes.
@@ -48,20 +51,21 @@ class FetchCache {
   Buffer read_or_fetch(const std::string& name, const std::function<Buffer()>& fetch);
   std::optional<Buffer> read_file(const std::string& name);
   void write_file(const std::string& name, ByteView bytes);
-  void scan_folder();
-  void shrink_folder(uint64_t limit);
+  void scan_folder() REQUIRES(disk_mutex_);
+  void shrink_folder(uint64_t limit) REQUIRES(disk_mutex_);
 
   Os& os_;
   const std::string folder_;
 
-  std::mutex memory_mutex_;
-  std::unordered_map<std::string, std::shared_future<Fetched>> in_memory_;  // or on their way
-  Recency memory_;
+  Mutex memory_mutex_;
+  // Or on their way.
+  std::unordered_map<std::string, std::shared_future<Fetched>> in_memory_ GUARDED_BY(memory_mutex_);
+  Recency memory_ GUARDED_BY(memory_mutex_);
 
-  std::mutex disk_mutex_;
-  bool scanned_ = false;
-  uint64_t disk_limit_ = kDefaultDiskLimit;
-  Recency disk_;
+  Mutex disk_mutex_;
+  bool scanned_ GUARDED_BY(disk_mutex_) = false;
+  uint64_t disk_limit_ GUARDED_BY(disk_mutex_) = kDefaultDiskLimit;
+  Recency disk_ GUARDED_BY(disk_mutex_);
 };
 
 }  // namespace ckptfs::remote

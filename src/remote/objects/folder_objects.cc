@@ -26,7 +26,7 @@ class FolderObjects final : public ObjectStore {
     const std::string path = path_of(key);
     const std::string folder(parent_path(path));
     // Only the first object makes the root: later, its absence means that a disk is not mounted.
-    if (folder == root_) make_with_parents(root_);
+    if (folder == root_) require_parent_of_root();
     make_folder(folder);
     std::random_device random;
     const std::string draft =
@@ -106,10 +106,15 @@ class FolderObjects final : public ObjectStore {
     }
   }
 
-  void make_with_parents(const std::string& path) {
-    if (path.empty() || os_.exists(path)) return;
-    make_with_parents(std::string(parent_path(path)));
-    make_folder(path);
+  // Missing parents mean a typing error or a disk that is not mounted. Making them would put the
+  // only copy on this machine's own disk.
+  void require_parent_of_root() {
+    const std::string parent(parent_path(root_));
+    if (parent.empty() || os_.exists(parent)) return;
+    fail(ENOENT,
+         "cannot create the remote {}, since {} does not exist; check the name and that its "
+         "disk is mounted, or create that folder first",
+         root_, parent);
   }
 
   Os& os_ = Os::real();

@@ -15,8 +15,8 @@ using Variables = std::map<std::string, std::string, std::less<>>;
 // Where a remote is, and what its user's environment says about reaching it.
 struct Address {
   std::string url;  // s3://bucket/prefix or an absolute path, without a final '/'
-  // AWS_* and proxy variables, with paths made absolute. They hold secrets: never log or store
-  // them.
+  // For S3, the user's environment, with the working folder as PWD. It holds secrets: never log or
+  // store it.
   Variables variables;
 };
 
@@ -48,6 +48,9 @@ class ObjectStore {
   virtual std::vector<ObjectInfo> list(const std::string& folder) = 0;
   // A missing object is no error.
   virtual void remove(const std::string& key) = 0;
+  // Whether removed objects go on taking room, as in a bucket with versioning. It may make a
+  // request. Ask after removing: where the bucket may not be asked, the answers so far tell.
+  virtual bool keeps_removed_objects() { return false; }
 
   // Has the calls under way, and those that follow until resume(), throw ECANCELED soon.
   virtual void cancel() = 0;

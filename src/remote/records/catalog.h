@@ -3,54 +3,39 @@
 #include <memory>
 #include <set>
 
-#include "remote/records/tag_record.h"
+#include "remote/records/shared_folder.h"
 
 namespace ckptfs::remote {
 
-// An entry that no other has ended.
-struct LiveEntry {
-  Digest record;
-  const std::string* tag = nullptr;
-  const Entry* entry = nullptr;
-
-  const Entry* operator->() const { return entry; }
-};
-
-// A path with several versions, none of which was written over the others.
-struct Conflict {
-  std::string path;
-  std::vector<std::string> others;  // the names under which a new reader sees the older ones
-};
-
-// The name beside `path` for one of its versions.
-std::string conflict_path(const std::string& path, const Digest& version);
-// The path that such a name stands beside, or "" for any other name.
-std::string_view path_in_conflict(std::string_view name, const Digest& version);
-
-// The union of a remote's tag records at one moment. Immutable.
+// A remote's log at one moment. Immutable.
 class Catalog {
  public:
-  using Records = std::map<Digest, std::shared_ptr<const TagRecord>>;
-  using Paths = std::map<std::string, std::vector<LiveEntry>, std::less<>>;
+  using Records = std::map<Digest, std::shared_ptr<const LogRecord>>;
 
+  // `records` may include some that others replace.
   Catalog(Records records, std::vector<std::string> damage);
 
   const Records& records() const { return records_; }
+  bool is_replaced(const Digest& record) const { return replaced_.contains(record); }
   // What is wrong with the records that could not be used.
   const std::vector<std::string>& damage() const { return damage_; }
-
-  // Folders come first, and then the newest. Several entries may hold one version.
-  const Paths& paths() const { return paths_; }
-  std::span<const LiveEntry> at(std::string_view path) const;
-  bool has(std::string_view path, const Digest& version) const;
-  // The first entry of each version. Folders count as one.
-  std::vector<LiveEntry> versions_at(std::string_view path) const;
-  std::vector<Conflict> conflicts_under(std::string_view top) const;
+  // The last revision of each, by key.
+  const std::unordered_map<uint64_t, const Operation*>& operations() const { return operations_; }
+  const Operation* find(uint64_t key) const;
+  // Whether an operation names this record, which keeps it and its data from being collected.
+  bool names(const FileRef& file) const { return files_.contains(file); }
+  const SharedFolder& folder() const { return *folder_; }
+  // The latest time in any operation.
+  Time newest() const { return newest_; }
 
  private:
   Records records_;
   std::vector<std::string> damage_;
-  Paths paths_;
+  std::set<Digest> replaced_;
+  std::unordered_map<uint64_t, const Operation*> operations_;
+  std::set<FileRef> files_;
+  Time newest_ = 0;
+  std::optional<SharedFolder> folder_;
 };
 
 }  // namespace ckptfs::remote

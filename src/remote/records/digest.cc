@@ -5,10 +5,31 @@
 
 namespace ckptfs::remote {
 
-Digest Digest::of(ByteView data) {
+namespace {
+
+Digest digest_from(XXH128_hash_t hash) {
   XXH128_canonical_t canonical;
-  XXH128_canonicalFromHash(&canonical, XXH3_128bits(data.data(), data.size()));
+  XXH128_canonicalFromHash(&canonical, hash);
   return {std::to_array(canonical.digest)};
+}
+
+}  // namespace
+
+Digest Digest::of(ByteView data) {
+  return digest_from(XXH3_128bits(data.data(), data.size()));
+}
+
+Digester::Digester() : state_(XXH3_createState(), XXH3_freeState) {
+  if (!state_) throw std::bad_alloc();
+  XXH3_128bits_reset(static_cast<XXH3_state_t*>(state_.get()));
+}
+
+void Digester::add(ByteView bytes) {
+  XXH3_128bits_update(static_cast<XXH3_state_t*>(state_.get()), bytes.data(), bytes.size());
+}
+
+Digest Digester::finish() {
+  return digest_from(XXH3_128bits_digest(static_cast<XXH3_state_t*>(state_.get())));
 }
 
 Digest Digest::read(WireReader& in) {

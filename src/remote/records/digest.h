@@ -14,10 +14,22 @@ struct Digest {
 
   static Digest of(ByteView data);
   static Digest read(WireReader& in);
+
   static std::optional<Digest> from_hex(std::string_view text);
 
   std::string hex() const;
   auto operator<=>(const Digest&) const = default;  // NOLINT(modernize-use-nullptr): misfires
+};
+
+// Digest::of() for bytes that come in pieces. For one thread.
+class Digester {
+ public:
+  Digester();
+  void add(ByteView bytes);
+  Digest finish();
+
+ private:
+  std::shared_ptr<void> state_;
 };
 
 }  // namespace ckptfs::remote

@@ -68,8 +68,12 @@ void require_bounded_work(const std::vector<BlockRecord>& nodes) {
 void require_fitting_nodes(const FileRecord& record) {
   const Manifest& manifest = record.manifest;
   const auto exists = [&](BlockId id) { return id != 0 && id <= record.nodes.size(); };
+  RangeSet holes;
+  for (const Range& hole : manifest.unwritten) holes.add(hole);
+  const auto is_hole = [&](Range range) { return holes.outside(range).empty(); };
   for (size_t block = 0; block < manifest.blocks.size(); ++block) {
     const BlockId id = manifest.blocks[block];
+    if (id == 0 && std::ranges::all_of(manifest.map.ranges(block), is_hole)) continue;
     if (!exists(id) || record.node(id).size != manifest.map.describe(block).size) {
       fail_damaged("it names a block that does not fit");
     }
@@ -94,10 +98,6 @@ Chain FileRecord::chain(BlockId id) const {
 
 uint64_t FileRecord::place_of(const BlockRecord& node) const {
   return hash64(objects[node.pack].name.bytes, node.offset) ^ node.hash;
-}
-
-Digest FileRecord::version() const {
-  return version_of(manifest, [&](BlockId id) { return node(id).hash; });
 }
 
 Bytes FileRecord::serialize() const {
@@ -131,17 +131,6 @@ FileRecord FileRecord::parse(ByteView bytes) {
   require_bounded_work(record.nodes);
   require_fitting_nodes(record);
   return record;
-}
-
-Digest version_of(const Manifest& manifest, const std::function<uint64_t(BlockId)>& hash_of) {
-  WireWriter out;
-  out.word(manifest.map.file_size());
-  for (const Run& run : manifest.map.runs()) {
-    out.word(run.offset);
-    out.word(run.size);
-  }
-  for (const BlockId id : manifest.blocks) out.word(hash_of(id));
-  return Digest::of(out.bytes());
 }
 
 }  // namespace ckptfs::remote

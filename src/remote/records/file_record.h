@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "remote/records/digest.h"
-#include "store/contents/manifest.h"
+#include "store/blocks/manifest.h"
 
 namespace ckptfs::remote {
 
@@ -28,15 +28,11 @@ struct FileRecord {
   Chain chain(BlockId id) const;
   // Tells a node's payload from any other on the remote.
   uint64_t place_of(const BlockRecord& node) const;
-  Digest version() const;
 
   // Throws EFBIG for a record that parse() would refuse as too large.
   Bytes serialize() const;
   // Throws a damage error unless every block is there, fits its place and takes bounded work.
   static FileRecord parse(ByteView bytes);
 };
-
-// Depends on a file's bytes, and not on how they are coded.
-Digest version_of(const Manifest& manifest, const std::function<uint64_t(BlockId)>& hash_of);
 
 }  // namespace ckptfs::remote

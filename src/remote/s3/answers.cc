@@ -62,10 +62,22 @@ std::optional<ListingPage> ListingPage::parse(ByteView xml, std::string_view pre
   return page;
 }
 
+std::optional<bool> parse_versioning(ByteView xml) {
+  pugi::xml_document document;
+  if (!document.load_buffer(xml.data(), xml.size())) return std::nullopt;
+  const pugi::xml_node root = document.document_element();
+  // Some servers name it after the request.
+  if (std::string_view(root.name()).find("Versioning") == std::string_view::npos)
+    return std::nullopt;
+  const std::string_view status = root.child_value("Status");
+  return status == "Enabled" || status == "Suspended";
+}
+
 Refusal Refusal::of(const HttpResponse& response, const Credentials& credentials) {
   pugi::xml_document document;
   document.load_buffer(response.body.data(), response.body.size());
-  const pugi::xml_node root = document.child("Error");
+  pugi::xml_node root = document.child("Error");
+  if (root.empty()) root = document.child("ErrorResponse").child("Error");
   Refusal refusal{.status = response.status,
                   .code = root.child_value("Code"),
                   .message = safe_server_text(root.child_value("Message"), credentials),
@@ -81,8 +93,9 @@ Refusal Refusal::of(const HttpResponse& response, const Credentials& credentials
 }
 
 bool Refusal::may_pass() const {
-  for (const char* passing : {"SlowDown", "RequestTimeout", "InternalError", "OperationAborted",
-                              "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch"}) {
+  for (const char* passing :
+       {"SlowDown", "RequestTimeout", "InternalError", "OperationAborted", "IncompleteBody",
+        "BadDigest", "XAmzContentSHA256Mismatch", "Throttling", "IDPCommunicationError"}) {
     if (code == passing) return true;
   }
   return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 507);

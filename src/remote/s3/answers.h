@@ -18,7 +18,11 @@ struct ListingPage {
   static std::optional<ListingPage> parse(ByteView xml, std::string_view prefix);
 };
 
-// An answer that is not a success. Its texts are printable, short and free of the credentials.
+// Whether versioning is enabled or suspended. Nothing unless `xml` answers GetBucketVersioning.
+std::optional<bool> parse_versioning(ByteView xml);
+
+// An answer of S3 or STS that is not a success. Its texts are printable, short and free of the
+// credentials.
 struct Refusal {
   long status = 0;
   std::string code;
@@ -27,6 +31,7 @@ struct Refusal {
 
   static Refusal of(const HttpResponse& response, const Credentials& credentials);
   bool may_pass() const;
+  bool is_expiry() const { return code == "ExpiredToken" || code == "TokenRefreshRequired"; }
   // "403 AccessDenied: Access Denied"
   std::string summary() const;
 };

@@ -27,23 +27,10 @@ int attempts_of(const Profile& profile) {
   return count;
 }
 
-std::string chosen_region(const Profile& profile) {
-  return profile.first_of({"AWS_REGION", "AWS_DEFAULT_REGION", "region"});
-}
-
-std::string first_region(const Profile& profile) {
-  const std::string region = chosen_region(profile);
-  return region.empty() ? "us-east-1" : region;
-}
-
-HttpOptions http_options_for(const Profile& profile, const Endpoint& endpoint, Patience patience) {
-  const bool is_tls = endpoint.scheme == "https";
-  return {
-      .ca_bundle = profile.first_of({"AWS_CA_BUNDLE", "ca_bundle"}),
-      .proxy = profile.first_of({is_tls ? "https_proxy" : "http_proxy",
-                                 is_tls ? "HTTPS_PROXY" : "HTTP_PROXY", "all_proxy", "ALL_PROXY"}),
-      .no_proxy = profile.first_of({"no_proxy", "NO_PROXY"}),
-      .stall = patience.stall};
+bool shows_versions(const HttpResponse& response) {
+  const std::string version = response.header("x-amz-version-id");
+  return response.header("x-amz-delete-marker") == "true" ||
+         (!version.empty() && version != "null");
 }
 
 bool blames_region(const Refusal& refusal, const std::string& region) {
@@ -55,23 +42,24 @@ bool blames_region(const Refusal& refusal, const std::string& region) {
 
 Bucket::Bucket(std::string name, const Variables& variables, Patience patience)
     : name_(std::move(name)),
-      variables_(variables),
       patience_(patience),
-      stamp_(Profile::stamp_of_files(variables)),
       profile_(variables),
       most_attempts_(attempts_of(profile_)),
       is_region_a_guess_(chosen_region(profile_).empty()),
-      route_{first_region(profile_), endpoint_for(profile_, name_, first_region(profile_)),
-             profile_.credentials()},
-      http_(http_options_for(profile_, route_.endpoint, patience)) {}
+      route_{first_region(profile_), endpoint_for(profile_, name_, first_region(profile_))},
+      credentials_(profile_, patience, cancelled_),
+      http_(HttpOptions::of(profile_, route_.endpoint.origin(), patience)) {}
 
 HttpResponse Bucket::request(const BucketRequest& request) {
   using Clock = std::chrono::steady_clock;
   const std::string hash = sha256_hex(request.body);
   Clock::time_point deadline;
+  bool has_renewed = false;
   for (int failures = 0;;) {
-    const Route route = current_route();
-    HttpResponse response = attempt(request, route, hash);
+    HttpResponse response;
+    const Route route = current_route(response.failure);
+    if (response.failure.empty()) response = attempt(request, route, hash);
+    if (shows_versions(response)) has_shown_versions_ = true;
     std::string problem = response.failure;
     if (problem.empty() && response.status / 100 == 2) {
       if (request.check) problem = request.check(response);
@@ -79,6 +67,14 @@ HttpResponse Bucket::request(const BucketRequest& request) {
     } else if (problem.empty()) {
       const Refusal refusal = Refusal::of(response, route.credentials);
       if (adopt_region(refusal, route)) continue;
+      if (refusal.is_expiry()) {
+        credentials_.discard(route.credentials);
+        // Keys that come back the same are not worth another request.
+        if (!std::exchange(has_renewed, true) &&
+            current_route(problem).credentials != route.credentials) {
+          continue;
+        }
+      }
       if (!refusal.may_pass()) fail_refused(request, route, refusal);
       problem = "it answers " + refusal.summary();
     }
@@ -94,21 +90,21 @@ HttpResponse Bucket::request(const BucketRequest& request) {
 }
 
 void Bucket::cancel() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   cancelled_ = true;
   cancelling_.notify_all();
 }
 
-Bucket::Route Bucket::current_route() {
-  const std::string stamp = Profile::stamp_of_files(variables_);
-  const std::lock_guard lock(mutex_);
+Bucket::Route Bucket::current_route(std::string& problem) {
+  Credentials credentials;
   try {
-    if (stamp != stamp_) route_.credentials = Profile(variables_).credentials();
-    stamp_ = stamp;
-  } catch (const Error&) {
-    return route_;  // The file may be in mid-rewrite, and the old keys may still work.
+    credentials = credentials_.get();
+  } catch (const Error& error) {
+    if (error.code() != EREMOTEIO) throw;
+    problem = error.what();
   }
-  return route_;
+  const Lock lock(mutex_);
+  return {route_.region, route_.endpoint, std::move(credentials)};
 }
 
 HttpResponse Bucket::attempt(const BucketRequest& request, const Route& route,
@@ -132,7 +128,7 @@ HttpResponse Bucket::attempt(const BucketRequest& request, const Route& route,
 // With no region chosen, the server may correct the guess once.
 bool Bucket::adopt_region(const Refusal& refusal, const Route& tried) {
   if (!blames_region(refusal, tried.region)) return false;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (std::exchange(is_region_a_guess_, false)) {
     route_.region = refusal.region;
     route_.endpoint = endpoint_for(profile_, name_, refusal.region);
@@ -141,7 +137,7 @@ bool Bucket::adopt_region(const Refusal& refusal, const Route& tried) {
 }
 
 void Bucket::fail_refused(const BucketRequest& request, const Route& route,
-                          const Refusal& refusal) const {
+                          const Refusal& refusal) {
   const std::string server = route.endpoint.origin();
   const std::string object = std::string(kScheme) + join_path(name_, request.key);
   const std::string& code = refusal.code;
@@ -159,15 +155,13 @@ void Bucket::fail_refused(const BucketRequest& request, const Route& route,
   if (code == "RequestTimeTooSkewed") {
     fail(EACCES, "this machine's clock is too far from that of {}; set the time", server);
   }
-  if (code == "ExpiredToken" || code == "TokenRefreshRequired") {
-    fail(EACCES, "the S3 credentials have expired. Renew them; a mount rereads ~/.aws/credentials");
+  const CredentialSource source = credentials_.source();
+  if (refusal.is_expiry()) {
+    fail(EACCES, "the S3 credentials from {} have expired. {}", source.name, source.if_expired);
   }
   if (refusal.status == 401 || code == "InvalidAccessKeyId" || code == "SignatureDoesNotMatch" ||
       code == "InvalidToken") {
-    fail(EACCES,
-         "{} refuses the credentials ({}); check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and "
-         "AWS_SESSION_TOKEN, or the profile",
-         server, said);
+    fail(EACCES, "{} refuses the credentials ({}); check {}", server, said, source.name);
   }
   if (code == "InvalidObjectState") fail(EACCES, "{} is archived; restore it first", object);
   if (refusal.status == 403) {
@@ -186,10 +180,12 @@ void Bucket::pause_after(int failures) {
   const auto longest = patience_.first_pause * (1 << std::min(failures - 1, kMostDoublings));
   std::random_device random;
   const auto pause = longest * std::uniform_real_distribution(0.5, 1.0)(random);
-  std::unique_lock lock(mutex_);
-  if (cancelling_.wait_for(lock, pause, [this] { return cancelled_.load(); })) {
-    fail(ECANCELED, "the transfer was cancelled");
+  Lock lock(mutex_);
+  const auto end =
+      Condition::Clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(pause);
+  while (!cancelled_ && cancelling_.wait_until(lock, end)) {
   }
+  if (cancelled_) fail(ECANCELED, "the transfer was cancelled");
 }
 
 }  // namespace ckptfs::remote::s3

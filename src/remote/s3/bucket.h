@@ -1,17 +1,12 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 
 #include "remote/s3/answers.h"
+#include "remote/s3/credential_cache.h"
 #include "remote/s3/endpoint.h"
 
 namespace ckptfs::remote::s3 {
-
-struct Patience {
-  std::chrono::milliseconds first_pause{100};  // doubled after each failure
-  std::chrono::seconds stall{20};
-};
 
 struct BucketRequest {
   std::string method;
@@ -24,7 +19,7 @@ struct BucketRequest {
   std::function<std::string(const HttpResponse&)> check;
 };
 
-// Signed requests to one bucket, with retries. Credentials follow their files. The endpoint does
+// Signed requests to one bucket, with retries. Credentials follow their files. Endpoints do
 // not, so that a half-written file cannot send data elsewhere. Thread-safe.
 class Bucket {
  public:
@@ -34,6 +29,8 @@ class Bucket {
   HttpResponse request(const BucketRequest& request);
   void cancel();
   void resume() { cancelled_ = false; }
+  // Whether an answer so far has named a version or a delete marker.
+  bool has_shown_versions() const { return has_shown_versions_; }
 
  private:
   struct Route {
@@ -42,25 +39,26 @@ class Bucket {
     Credentials credentials;
   };
 
-  Route current_route();
+  // Sets `problem` if there are no credentials now, but trying again may help.
+  Route current_route(std::string& problem);
   HttpResponse attempt(const BucketRequest& request, const Route& route, std::string_view hash);
   bool adopt_region(const Refusal& refusal, const Route& tried);
   [[noreturn]] void fail_refused(const BucketRequest& request, const Route& route,
-                                 const Refusal& refusal) const;
+                                 const Refusal& refusal);
   void pause_after(int failures);
 
   const std::string name_;
-  const Variables variables_;
   const Patience patience_;
-  std::string stamp_;  // of the files, taken before they were read
   const Profile profile_;
   const int most_attempts_;
 
-  std::mutex mutex_;
-  std::condition_variable cancelling_;
+  Mutex mutex_;
+  Condition cancelling_;
   std::atomic<bool> cancelled_ = false;
-  bool is_region_a_guess_ = false;
-  Route route_;
+  std::atomic<bool> has_shown_versions_ = false;
+  bool is_region_a_guess_ GUARDED_BY(mutex_) = false;
+  Route route_ GUARDED_BY(mutex_);  // without credentials
+  CredentialCache credentials_;
   HttpClient http_;
 };
 

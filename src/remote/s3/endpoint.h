@@ -1,6 +1,6 @@
 #pragma once
 
-// From s3://bucket/prefix to the URL that serves it. Nothing here makes a request.
+// The URLs of a bucket and of the services that issue credentials. Nothing here makes a request.
 
 #include <string>
 
@@ -28,7 +28,20 @@ struct Endpoint {
 };
 
 bool is_region_name(std::string_view text);
-// Throws EINVAL for a bad region or endpoint URL.
+// Empty if the settings name none.
+std::string chosen_region(const Profile& profile);
+// The chosen one, or else the one to try first.
+std::string first_region(const Profile& profile);
+
+// These throw EINVAL for a bad region or URL.
 Endpoint endpoint_for(const Profile& profile, const std::string& bucket, const std::string& region);
+Endpoint sts_endpoint(const Profile& profile);
+// With no final '/'.
+std::string instance_metadata_url(const Profile& profile);
+// Empty if the variables name none.
+std::string container_credentials_url(const Profile& profile);
+
+// Whether it names loopback, or the link-local address of ECS's or EKS's agent.
+bool is_container_host(std::string_view url);
 
 }  // namespace ckptfs::remote::s3

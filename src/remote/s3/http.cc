@@ -6,8 +6,8 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "remote/s3/curl_library.h"
-#include "remote/s3/profile.h"
 
 namespace ckptfs::remote::s3 {
 namespace {
@@ -123,7 +123,7 @@ std::string explain_curl_failure(CURLcode code, std::string detail, const HttpOp
   switch (code) {
     case CURLE_PEER_FAILED_VERIFICATION:
       fail(EKEYREJECTED,
-           "the S3 server's certificate is not trusted ({}); for a private authority, set "
+           "the server's certificate is not trusted ({}); for a private authority, set "
            "AWS_CA_BUNDLE to its certificate",
            detail);
     case CURLE_SSL_CACERT_BADFILE:
@@ -137,6 +137,16 @@ std::string explain_curl_failure(CURLcode code, std::string detail, const HttpOp
 }
 
 }  // namespace
+
+HttpOptions HttpOptions::of(const Profile& profile, std::string_view url, Patience patience) {
+  const bool is_tls = lower_case(url).starts_with("https:");
+  return {
+      .ca_bundle = profile.path_of({"AWS_CA_BUNDLE", "ca_bundle"}),
+      .proxy = profile.first_of({is_tls ? "https_proxy" : "http_proxy",
+                                 is_tls ? "HTTPS_PROXY" : "HTTP_PROXY", "all_proxy", "ALL_PROXY"}),
+      .no_proxy = profile.first_of({"no_proxy", "NO_PROXY"}),
+      .stall = patience.stall};
+}
 
 std::string HttpResponse::header(std::string_view name) const {
   const auto found = headers.find(name);
@@ -166,7 +176,7 @@ class HttpClient::Connection {
     set(CURLOPT_URL, request.url.c_str());
     set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
     set(CURLOPT_HTTPHEADER, headers.get());
-    if (request.method == "PUT") {
+    if (request.method == "PUT" || request.method == "POST") {
       set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
       set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : text_of(request.body).data());
     }
@@ -242,7 +252,7 @@ HttpClient::~HttpClient() = default;
 
 HttpResponse HttpClient::send(const HttpRequest& request, const std::atomic<bool>& cancelled) {
   std::unique_ptr<Connection> connection;
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   if (!idle_.empty()) {
     connection = std::move(idle_.back());
     idle_.pop_back();
@@ -252,7 +262,7 @@ HttpResponse HttpClient::send(const HttpRequest& request, const std::atomic<bool
   HttpResponse response = connection->send(request, options_, cancelled);
   // After a failure, a new one looks the host up again.
   if (response.failure.empty()) {
-    lock.lock();
+    const Lock again(mutex_);
     idle_.push_back(std::move(connection));
   }
   return response;

@@ -2,18 +2,27 @@
 
 #include <atomic>
 #include <chrono>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "base/range_set.h"
+#include "remote/s3/profile.h"
 #include "remote/s3/signature.h"
 
 namespace ckptfs::remote::s3 {
+
+struct Patience {
+  std::chrono::milliseconds first_pause{100};  // doubled after each failure
+  std::chrono::seconds stall{20};
+  std::chrono::milliseconds process{30'000};  // for a credential_process
+};
 
 struct HttpOptions {
   std::string ca_bundle;  // empty for the system's
   std::string proxy;      // may hold a password
   std::string no_proxy;
   std::chrono::seconds stall{};  // how long a transfer may stand still
+
+  static HttpOptions of(const Profile& profile, std::string_view url, Patience patience);
 };
 
 struct HttpRequest {
@@ -49,8 +58,8 @@ class HttpClient {
   class Connection;
 
   const HttpOptions options_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Connection>> idle_;
+  Mutex mutex_;
+  std::vector<std::unique_ptr<Connection>> idle_ GUARDED_BY(mutex_);
 };
 
 }  // namespace ckptfs::remote::s3

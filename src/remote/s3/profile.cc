@@ -4,40 +4,28 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/mutex.h"
 #include "base/text.h"
 #include "base/timespec.h"
 
 namespace ckptfs::remote::s3 {
 namespace {
 
-constexpr const char* kCredentialsFile = "AWS_SHARED_CREDENTIALS_FILE";
-constexpr const char* kConfigFile = "AWS_CONFIG_FILE";
-constexpr std::array kPathVariables{kCredentialsFile, kConfigFile, "AWS_CA_BUNDLE", "HOME"};
-constexpr std::array kPlainVariables{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
-                                     "AWS_SESSION_TOKEN", "AWS_NO_SIGN_REQUEST",
-                                     "AWS_REGION",        "AWS_DEFAULT_REGION",
-                                     "AWS_ENDPOINT_URL",  "AWS_ENDPOINT_URL_S3",
-                                     "AWS_PROFILE",       "AWS_MAX_ATTEMPTS",
-                                     "https_proxy",       "HTTPS_PROXY",
-                                     "http_proxy",        "HTTP_PROXY",
-                                     "all_proxy",         "ALL_PROXY",
-                                     "no_proxy",          "NO_PROXY"};
-constexpr uint64_t kLargestAwsFile = 16 * kMiB;
-
-using IniSections = std::map<std::string, Variables, std::less<>>;
-
-std::string environment_value(const char* name) {
-  const char* value = getenv(name);
-  return value != nullptr ? value : "";
+Guarded<std::string>& anchored_folder() {
+  static Guarded<std::string> folder;
+  return folder;
 }
 
-std::string home_folder() {
-  if (std::string home = environment_value("HOME"); !home.empty()) return home;
+std::string folder_of_process() {
+  std::error_code deleted;
+  return std::filesystem::current_path(deleted);
+}
+
+std::string home_of_account() {
   passwd user{};
   passwd* found = nullptr;
   std::array<char, 16 * kKiB> strings{};
@@ -45,168 +33,115 @@ std::string home_folder() {
   return found != nullptr ? found->pw_dir : "";
 }
 
-std::string path_from_environment(const char* name) {
-  std::string path = name == std::string_view("HOME") ? home_folder() : environment_value(name);
-  if (path.starts_with("~/")) path.replace(0, 1, home_folder());
-  std::error_code no_working_folder;
-  return path.empty() ? path : std::filesystem::absolute(path, no_working_folder).string();
+std::string setting_in(const Variables& settings, std::string_view name) {
+  const auto found = settings.find(name);
+  return found != settings.end() ? std::string(trimmed(found->second)) : "";
 }
 
-std::string aws_file_path(const Variables& variables, const char* variable) {
-  if (const auto named = variables.find(variable); named != variables.end()) return named->second;
-  const auto home = variables.find("HOME");
-  if (home == variables.end()) return "";
-  return home->second + (variable == kConfigFile ? "/.aws/config" : "/.aws/credentials");
-}
-
-std::string text_of_aws_file(const std::string& path) {
-  // /dev/null is the usual way to switch a file off.
-  std::error_code missing;
-  if (!std::filesystem::is_regular_file(path, missing)) return "";
-  const auto file = Os::real().open(path, Os::Open::read);
-  if (file->size() > kLargestAwsFile) fail(EFBIG, "{} is too large to hold AWS settings", path);
-  Bytes bytes(file->size());
-  file->read(0, bytes);
-  return std::string(text_of(bytes));
-}
-
-// `[profile  "a b"]` gives "profile a b".
-std::string ini_section_name(std::string_view line) {
-  std::string inside(line.substr(1, line.find(']') - 1));
-  std::erase(inside, '"');
-  std::string name;
-  for (const std::string_view word : split(inside, ' ')) {
-    name += fmt::format("{}{}", name.empty() ? "" : " ", word);
+std::string path_for_user(const Variables& variables, std::string path) {
+  if (path.starts_with("~/")) {
+    const std::string home = setting_in(variables, "HOME");
+    if (home.empty()) return "";
+    path = std::filesystem::path(home) / path.substr(2);
   }
-  return name;
+  if (path.empty()) return path;
+  return std::filesystem::path(setting_in(variables, "PWD")) / path;
 }
 
-IniSections read_aws_file(const std::string& path) {
-  const std::string text = text_of_aws_file(path);
-  IniSections sections;
-  Variables* section = nullptr;
-  std::string parent;  // a key without a value, under which deeper lines are nested
-  size_t parent_indent = 0;
-  for (const std::string_view whole : split(text, '\n')) {
-    const std::string_view line = trimmed(whole);
-    if (line.empty() || line[0] == '#' || line[0] == ';') continue;
-    if (line[0] == '[') {
-      section = &sections[ini_section_name(line)];
-      parent.clear();
-      continue;
-    }
-    const size_t equals = line.find_first_of("=:");
-    // The line itself may hold a secret.
-    if (section == nullptr || equals == std::string_view::npos) {
-      fail(EINVAL, "{} has a line that is not KEY = VALUE under a [profile]; correct it", path);
-    }
-    const std::string key = lower_case(trimmed(line.substr(0, equals)));
-    const std::string_view value = trimmed(line.substr(equals + 1));
-    const size_t indent = line.data() - whole.data();
-    if (!parent.empty() && indent > parent_indent) {
-      (*section)[fmt::format("{}.{}", parent, key)] = value;
-    } else {
-      (*section)[key] = value;
-      parent = value.empty() ? key : "";
-      parent_indent = indent;
-    }
-  }
-  return sections;
+std::string credentials_file_of(const Variables& variables) {
+  const std::string named = setting_in(variables, "AWS_SHARED_CREDENTIALS_FILE");
+  return path_for_user(variables, named.empty() ? "~/.aws/credentials" : named);
+}
+
+std::string config_file_of(const Variables& variables) {
+  const std::string named = setting_in(variables, "AWS_CONFIG_FILE");
+  return path_for_user(variables, named.empty() ? "~/.aws/config" : named);
+}
+
+const char* profile_variable(const Variables& variables) {
+  return setting_in(variables, "AWS_PROFILE").empty() ? "AWS_DEFAULT_PROFILE" : "AWS_PROFILE";
+}
+
+// Only the sections in use have to be sound.
+Variables sound_section(const AwsSections& sections, const std::string& name) {
+  const auto found = sections.find(name);
+  if (found == sections.end()) return {};
+  if (!found->second.problem.empty()) throw Error(EINVAL, found->second.problem);
+  return found->second.values;
 }
 
 }  // namespace
 
 Variables variables_from_environment() {
   Variables variables;
-  for (const char* name : kPlainVariables) variables[name] = trimmed(environment_value(name));
-  for (const char* name : kPathVariables) variables[name] = path_from_environment(name);
-  std::erase_if(variables, [](const auto& variable) { return variable.second.empty(); });
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const size_t equals = text.find('='); equals != std::string_view::npos) {
+      variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  if (variables["HOME"].empty()) variables["HOME"] = home_of_account();
+  const std::string anchored = *anchored_folder().lock();
+  variables["PWD"] = anchored.empty() ? folder_of_process() : anchored;
   return variables;
 }
 
 void anchor_environment() {
-  for (const char* name : kPathVariables) {
-    if (!environment_value(name).empty()) setenv(name, path_from_environment(name).c_str(), 1);
-  }
+  *anchored_folder().lock() = folder_of_process();
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
+Profile::Profile(const Variables& variables)
+    : Profile(variables, setting_in(variables, profile_variable(variables)),
+              profile_variable(variables)) {}
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kBlanks)));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
-
-Profile::Profile(Variables variables) : values_(std::move(variables)) {
-  name_ = first_of({"AWS_PROFILE"});
-  if (name_.empty()) name_ = "default";
-  const std::string credentials_path = aws_file_path(values_, kCredentialsFile);
-  const std::string config_path = aws_file_path(values_, kConfigFile);
-  IniSections credentials = read_aws_file(credentials_path);
-  IniSections config = read_aws_file(config_path);
+Profile::Profile(Variables variables, std::string name, std::string_view named_by)
+    : variables_(std::move(variables)), name_(name.empty() ? "default" : std::move(name)) {
+  const AwsSections credentials = read_aws_file(credentials_path());
+  const AwsSections config = read_aws_file(config_file_of(variables_));
   if (name_ != "default" && !credentials.contains(name_) && !config.contains("profile " + name_)) {
-    fail(EINVAL, "AWS_PROFILE names {}, which is in neither {} nor {}", name_, credentials_path,
-         config_path);
+    fail(EINVAL, "{} names {}, which is in neither {} nor {}", named_by, printable(name_),
+         credentials_path(), config_file_of(variables_));
   }
-  Variables profile = credentials[name_];
+  keys_ = sound_section(credentials, name_);
+  has_keys_in_credentials_file_ = keys_.contains("aws_access_key_id");
   // A token belongs to the key beside it.
-  if (profile.contains("aws_access_key_id")) profile.try_emplace("aws_session_token");
-  profile.merge(config["profile " + name_]);
-  if (name_ == "default") profile.merge(config[name_]);
-  profile.merge(config["services " + profile["services"]]);
-  values_.merge(profile);
+  if (has_keys_in_credentials_file_) keys_.try_emplace("aws_session_token");
+  keys_.merge(sound_section(config, "profile " + name_));
+  if (name_ == "default") keys_.merge(sound_section(config, name_));
+  keys_.merge(sound_section(config, "services " + first_of({"services"})));
 }
 
-std::string Profile::first_of(std::initializer_list<std::string_view> names) const {
+Profile Profile::source() const {
+  return {variables_, first_of({"source_profile"}), "source_profile"};
+}
+
+std::string Profile::first_of(Names names) const {
   for (const std::string_view name : names) {
-    const auto found = values_.find(name);
-    if (found != values_.end() && !found->second.empty()) return found->second;
+    const bool is_variable = name.ends_with("_proxy") || lower_case(name) != name;
+    std::string value = setting_in(is_variable ? variables_ : keys_, name);
+    if (!value.empty()) return value;
   }
   return "";
 }
 
-Credentials Profile::credentials() const {
-  const std::string no_sign = lower_case(first_of({"AWS_NO_SIGN_REQUEST"}));
-  if (no_sign == "1" || no_sign == "yes" || no_sign == "true") return {};
-  Credentials found{first_of({"AWS_ACCESS_KEY_ID"}), first_of({"AWS_SECRET_ACCESS_KEY"}),
-                    first_of({"AWS_SESSION_TOKEN"})};
-  if (found.key_id.empty() != found.secret.empty()) {
-    fail(EACCES, "set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither");
-  }
-  if (found.key_id.empty()) {
-    found = {first_of({"aws_access_key_id"}), first_of({"aws_secret_access_key"}),
-             first_of({"aws_session_token"})};
-    const bool is_indirect =
-        !first_of({"sso_session", "sso_start_url", "credential_process"}).empty();
-    if (!first_of({"role_arn"}).empty() || (found.key_id.empty() && is_indirect)) {
-      fail(EACCES,
-           "the AWS profile {} uses a role, SSO or a program, and ckptfs reads only keys; `aws "
-           "configure export-credentials --format env` prints them",
-           name_);
-    }
-  }
-  if (found.key_id.empty() || found.secret.empty()) {
-    fail(EACCES,
-         "no S3 credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or put both keys "
-         "under [{}] in {}. For a public bucket, set AWS_NO_SIGN_REQUEST=yes",
-         name_, aws_file_path(values_, kCredentialsFile));
-  }
-  if (std::ranges::any_of(found.key_id + found.token, [](char c) { return c <= ' ' || c > '~'; })) {
-    fail(EACCES, "the S3 access key id or session token holds a space or a stray character");
-  }
-  return found;
+std::string Profile::path_of(Names names) const {
+  return path_for_user(variables_, first_of(names));
+}
+
+bool Profile::is_on(Names names) const {
+  const std::string value = lower_case(first_of(names));
+  return value == "1" || value == "yes" || value == "true";
+}
+
+std::string Profile::credentials_path() const {
+  return credentials_file_of(variables_);
 }
 
 std::string Profile::stamp_of_files(const Variables& variables) {
   std::string stamp;
-  for (const char* variable : {kCredentialsFile, kConfigFile}) {
+  for (const std::string& path : {credentials_file_of(variables), config_file_of(variables)}) {
     struct stat status {};
-    stat(aws_file_path(variables, variable).c_str(), &status);
+    stat(path.c_str(), &status);
     stamp += fmt::format("{} {} {} ", status.st_ino, status.st_size, time_of(status.st_ctim));
   }
   return stamp;

@@ -50,11 +50,12 @@ class S3Objects final : public ObjectStore {
         bucket_(location_.bucket, address.variables, patience) {}
 
   void put(const std::string& key, ByteView bytes) override {
-    bucket_.request({.method = "PUT",
-                     .key = whole_key(key),
-                     .headers = {{"content-type", "application/octet-stream"}},
-                     .body = bytes,
-                     .check = problem_with_change});
+    bucket_.request(
+        {.method = "PUT",
+         .key = whole_key(key),
+         .headers = {{"content-type", "application/octet-stream"}, checksum_header(bytes)},
+         .body = bytes,
+         .check = problem_with_change});
   }
 
   Buffer get(const std::string& key, uint64_t size_limit) override {
@@ -104,6 +105,18 @@ class S3Objects final : public ObjectStore {
     } catch (const Error& error) {
       if (error.code() != ENOENT) throw;
     }
+  }
+
+  bool keeps_removed_objects() override {
+    std::optional<bool> is_versioned;
+    try {
+      const HttpResponse answer = bucket_.request({.method = "GET", .query = {{"versioning", ""}}});
+      is_versioned = parse_versioning(answer.body.view());
+    } catch (const Error& error) {
+      // Asking takes a permission of its own, and not every server knows the question.
+      if (error.code() == ECANCELED) throw;
+    }
+    return is_versioned.value_or(bucket_.has_shown_versions());
   }
 
   void cancel() override { bucket_.cancel(); }

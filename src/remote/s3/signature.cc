@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -45,18 +46,41 @@ std::string amz_date(time_t time) {
   return {text.data(), strftime(text.data(), text.size(), "%Y%m%dT%H%M%SZ", &parts)};
 }
 
-}  // namespace
-
-std::string sha256_hex(ByteView bytes) {
+Sha256 sha256_of(ByteView bytes) {
   Sha256 hash{};
   if (EVP_Digest(bytes.data(), bytes.size(), hash.data(), nullptr, EVP_sha256(), nullptr) != 1) {
     fail(ENOTSUP, "OpenSSL cannot compute SHA-256; check its configuration");
   }
-  return hex_of_sha256(hash);
+  return hash;
 }
 
-std::string encode_path(std::string_view path) {
-  return percent_encode(path, "-._~/");
+std::string base64_of_digest(ByteView digest) {
+  std::array<uint8_t, size_t{2} * EVP_MAX_MD_SIZE> text{};
+  const int size = EVP_EncodeBlock(text.data(), digest.data(), static_cast<int>(digest.size()));
+  return {text.begin(), text.begin() + size};
+}
+
+}  // namespace
+
+bool Credentials::fits_in_headers() const {
+  return std::ranges::all_of(key_id + token, [](char c) { return c > ' ' && c <= '~'; });
+}
+
+std::string sha256_hex(ByteView bytes) {
+  return hex_of_sha256(sha256_of(bytes));
+}
+
+// Content-MD5 is the one that older servers know too. OpenSSL refuses MD5 in FIPS mode.
+Headers::value_type checksum_header(ByteView body) {
+  std::array<uint8_t, 16> md5{};
+  if (EVP_Digest(body.data(), body.size(), md5.data(), nullptr, EVP_md5(), nullptr) == 1) {
+    return {"content-md5", base64_of_digest(md5)};
+  }
+  return {"x-amz-checksum-sha256", base64_of_digest(sha256_of(body))};
+}
+
+std::string encode_path(std::string_view path, std::string_view also_kept) {
+  return percent_encode(path, fmt::format("-._~/{}", also_kept));
 }
 
 std::string encode_query(const Query& query) {
@@ -82,7 +106,8 @@ void sign(const Signable& request, const Credentials& credentials, Headers& head
   const std::string canonical = fmt::format("{}\n{}\n{}\n{}\n{}\n{}", request.method, request.path,
                                             request.query, lines, names, request.body_hash);
   const std::string day = date.substr(0, date.find('T'));
-  const std::string scope = fmt::format("{}/{}/s3/aws4_request", day, request.region);
+  const std::string scope =
+      fmt::format("{}/{}/{}/aws4_request", day, request.region, request.service);
 
   Sha256 key = hmac_sha256(bytes_of("AWS4" + credentials.secret), day);
   for (const std::string_view part : split(std::string_view(scope).substr(day.size()), '/')) {

@@ -7,8 +7,6 @@
 
 namespace ckptfs {
 
-class Db;
-
 // Stands for a block's bytes for good, however they come to be coded. In a manifest, 0 is a block
 // of zeros that was never written; elsewhere it is "none".
 using BlockId = uint64_t;
@@ -42,25 +40,4 @@ using Chain = std::vector<BlockRecord>;
 uint64_t block_hash(DType dtype, ByteView bytes);
 uint32_t payload_checksum(ByteView payload);
 
-// The index's `blocks` table. Changes keep each pack's count of dead bytes.
-namespace block_table {
-
-std::optional<BlockRecord> find(Db& db, BlockId id);
-std::optional<BlockRecord> find_by_hash(Db& db, uint64_t hash);
-// These throw a damage error if a block is missing.
-BlockRecord get(Db& db, BlockId id);
-Chain chain(Db& db, const BlockRecord& last);
-Chain chain(Db& db, BlockId id);
-std::vector<BlockRecord> in_pack(Db& db, PackId pack);
-// The blocks whose base or extra is `id`.
-std::vector<BlockRecord> dependents(Db& db, BlockId id);
-
-void insert(Db& db, const BlockRecord& record);
-// Gives an existing block a new coding or place, and keeps its uses.
-void replace(Db& db, const BlockRecord& record);
-void erase(Db& db, const BlockRecord& record);
-// Each distinct block counts once.
-void add_uses(Db& db, std::vector<BlockId> ids, int change);
-
-}  // namespace block_table
 }  // namespace ckptfs

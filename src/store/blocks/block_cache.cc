@@ -16,12 +16,12 @@ BlockCache::BlockCache(DecodeBlock decode, uint64_t capacity, unsigned threads)
     : decode_(std::move(decode)),
       capacity_(capacity),
       reach_(std::min(capacity / 4, threads * kReachPerThread)),
-      pool_(threads, ThreadPool::Priority::normal) {}
+      pool_(std::in_place, threads, ThreadPool::Priority::normal) {}
 
 BlockCache::Block BlockCache::get(BlockId id, size_t taken) {
   EntryPtr entry;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     EntryPtr& slot = entries_[id];
     if (!slot) slot = std::make_shared<Entry>();
     entry = slot;
@@ -36,12 +36,12 @@ BlockCache::Block BlockCache::get(BlockId id, size_t taken) {
 void BlockCache::prefetch(BlockId id) {
   EntryPtr entry;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     EntryPtr& slot = entries_[id];
     if (slot) return;
     entry = slot = std::make_shared<Entry>();
   }
-  pool_.post([this, id, entry] { fill(id, *entry); });
+  if (pool_) pool_->post([this, id, entry] { fill(id, *entry); });
 }
 
 void BlockCache::fill(BlockId id, Entry& entry) {
@@ -50,7 +50,7 @@ void BlockCache::fill(BlockId id, Entry& entry) {
     const Block block = std::make_shared<const Buffer>(decode_(id));
     ++blocks_decoded_;
     {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       unreadable_.erase(id);
       entry.size = block->size();
       place(id, entry);
@@ -58,7 +58,7 @@ void BlockCache::fill(BlockId id, Entry& entry) {
     entry.promise.set_value(block);
   } catch (...) {
     {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       entries_.erase(id);
       unreadable_.insert(id);
     }
@@ -67,7 +67,7 @@ void BlockCache::fill(BlockId id, Entry& entry) {
 }
 
 std::set<BlockId> BlockCache::unreadable_blocks() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return unreadable_;
 }
 

@@ -3,10 +3,11 @@
 #include <atomic>
 #include <future>
 #include <list>
+#include <set>
 #include <unordered_map>
 
 #include "base/thread_pool.h"
-#include "store/blocks/block_decoder.h"
+#include "store/blocks/chain.h"
 
 namespace ckptfs {
 
@@ -23,6 +24,9 @@ class BlockCache {
   Block get(BlockId id, size_t taken);
   // Starts decoding on the pool. Errors are left for get() to meet.
   void prefetch(BlockId id);
+
+  // Ends prefetching for good, and waits for what is under way. No call may run beside it.
+  void stop_prefetching() { pool_.reset(); }
 
   // How far ahead of a reader it is worth decoding.
   uint64_t reach() const { return reach_; }
@@ -48,21 +52,21 @@ class BlockCache {
   using EntryPtr = std::shared_ptr<Entry>;
 
   void fill(BlockId id, Entry& entry);
-  void place(BlockId id, Entry& entry);
-  void evict(Queue& queue, uint64_t limit);
+  void place(BlockId id, Entry& entry) REQUIRES(mutex_);
+  void evict(Queue& queue, uint64_t limit) REQUIRES(mutex_);
 
   const DecodeBlock decode_;
   const uint64_t capacity_;
   const uint64_t reach_;
   std::atomic<uint64_t> blocks_decoded_ = 0;
 
-  std::mutex mutex_;  // held only for bookkeeping
-  std::unordered_map<BlockId, EntryPtr> entries_;
-  std::set<BlockId> unreadable_;
-  Queue wanted_;
-  Queue spent_;
+  Mutex mutex_;  // held only for bookkeeping
+  std::unordered_map<BlockId, EntryPtr> entries_ GUARDED_BY(mutex_);
+  std::set<BlockId> unreadable_ GUARDED_BY(mutex_);
+  Queue wanted_ GUARDED_BY(mutex_);
+  Queue spent_ GUARDED_BY(mutex_);
 
-  ThreadPool pool_;  // last, so that its tasks end before the rest goes
+  std::optional<ThreadPool> pool_;  // last, so that its tasks end before the rest goes
 };
 
 }  // namespace ckptfs

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "store/health/pack_check.h"
 
 namespace ckptfs {
 namespace {
@@ -11,33 +12,49 @@ constexpr size_t kRememberedReads = 256;
 // Logs stay open for days, and should lose no more than this to a crash.
 constexpr Time kOpenFileSyncPeriod = 5 * kSecond;
 
+ContentId insert_start_of(Db& db, const Content* whole, uint64_t size, bool is_open, Flaw flaw) {
+  const Overlay shown{.size = size, .inherited = size};
+  return content_table::insert_staged(
+      db, {shown, shown, whole != nullptr ? whole->id() : 0, !is_open, is_open, flaw});
+}
+
 }  // namespace
 
-Contents::Contents(const Content::Services& services)
-    : services_(services),
-      machine_restarted_(services.index.read()->setting("boot") !=
-                         hash64(services.folder.os().boot_id())),
-      last_inherited_(services.index.read()->number("SELECT max(id) FROM contents")) {}
+uint64_t unpacked_bytes(const IndexView& index, const Overlay& overlay, ContentId parent) {
+  const std::optional<ContentInfo> beneath = index.content(parent);
+  return beneath && beneath->state == ContentInfo::State::remote ? overlay.size
+                                                                 : overlay.written.total();
+}
+
+ContentId Transaction::share(ContentId id) {
+  // A packed content cannot change, so not even its manifest is read.
+  if (content(id).value_or(ContentInfo()).state == ContentInfo::State::packed) return id;
+  return Contents::share(db_, *contents_->open(id), Flaw::interrupted);
+}
+
+Contents::Contents(Core& core)
+    : core_(core),
+      machine_restarted_(core.index.read()->setting("boot") != hash64(core.os().boot_id())),
+      last_inherited_(content_table::last_id(*core.index.read())) {}
 
 void Contents::recover() {
   for (const ContentId id : staged()) {
     const auto content = open(id);
-    services_.index.write([&](Db& db) { content->record(db); });
+    core_.index.write([&](Db& db) { content->staged()->record(db); });
   }
   if (machine_restarted_) {
-    const uint64_t boot = hash64(services_.folder.os().boot_id());
-    services_.index.write([&](Db& db) { db.set_setting("boot", boot); });
+    const uint64_t boot = hash64(core_.os().boot_id());
+    core_.index.write([&](Db& db) { db.set_setting("boot", boot); });
     machine_restarted_ = false;
   }
   remove_stray_files();
 }
 
 std::shared_ptr<Contents::Slot> Contents::slot(ContentId id) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (slots_.size() >= sweep_at_) {
     std::erase_if(slots_, [](const auto& entry) {
-      const std::unique_lock idle(entry.second->mutex, std::try_to_lock);
-      return idle && entry.second.use_count() == 1 && entry.second->content.expired();
+      return entry.second.use_count() == 1 && entry.second->content.expired();
     });
     sweep_at_ = 2 * slots_.size() + 64;
   }
@@ -48,114 +65,152 @@ std::shared_ptr<Contents::Slot> Contents::slot(ContentId id) {
 
 std::shared_ptr<Content> Contents::find_held(ContentId id) {
   const auto found = slot(id);
-  const std::lock_guard lock(found->mutex);
+  const Lock loading(found->loading);
+  const Lock lock(mutex_);
   return found->content.lock();
 }
 
 std::shared_ptr<Content> Contents::open(ContentId id) {
   const auto found = slot(id);
-  const std::lock_guard lock(found->mutex);
-  std::shared_ptr<Content> content = found->content.lock();
-  if (!content) found->content = content = load(id);
+  const Lock loading(found->loading);
+  if (const Lock lock(mutex_); auto held = found->content.lock()) return held;
+  std::shared_ptr<Content> content = load(id);
+  const Lock lock(mutex_);
+  found->content = content;
   return content;
 }
 
 std::shared_ptr<Content> Contents::load(ContentId id) {
-  Content::Staged staged;
-  ContentId parent = 0;
-  Flaw flaw = Flaw::none;
+  std::optional<content_table::StagedRow> row;
   {
-    const auto db = services_.index.read();
-    Rows row = db->query(
-        "SELECT staged, flaw, manifest, written, synced, sealed, parent, writing, size, remote "
-        "FROM contents WHERE id = ?",
-        {id});
-    if (!row.next()) fail(ENOENT, "content {} is no longer in the store", id);
-    if (!row.blob(9).empty()) {
-      return std::make_shared<Content>(services_, id, row.number(8), row.blob(9));
+    const auto db = core_.index.read();
+    const IndexView index(*db);
+    std::optional<ContentInfo> info = index.content(id);
+    if (!info) fail(ENOENT, "content {} is no longer in the store", id);
+    if (info->state == ContentInfo::State::remote) {
+      return std::make_shared<Content>(
+          core_, id,
+          RemoteContent{content_table::size(*db, id), std::move(info->reference), info->flaw});
     }
-    flaw = static_cast<Flaw>(row.number(1));
-    if (row.number(0) == 0) {
-      return std::make_shared<Content>(services_, id, flaw, Manifest::parse(row.blob(2)));
+    if (info->state == ContentInfo::State::packed) {
+      std::optional<Manifest> manifest = index.manifest(id);
+      if (!manifest) fail_damaged("content {} has lost its manifest", id);
+      return std::make_shared<Content>(
+          core_, id,
+          PackedContent{std::make_shared<const Manifest>(std::move(*manifest)), info->flaw});
     }
-    staged = {Overlay::parse(row.blob(3)), Overlay::parse(row.blob(4)), {}, row.number(5) != 0};
-    parent = row.number(6);
-    staged.open = row.number(7) != 0 && id > last_inherited_;
-    if (row.number(7) != 0 && !staged.open) flaw = Flaw::interrupted;
+    row = content_table::staged_row(*db, id);
   }
-  if (machine_restarted_ && staged.overlay != staged.durable) {
-    flaw = Flaw::interrupted;
-    if (!survived_restart(id, staged.overlay)) staged.overlay = staged.durable;
+  if (id <= last_inherited_) settle_crash(id, *row);
+  std::shared_ptr<Content> parent = row->parent != 0 ? open(row->parent) : nullptr;
+  return std::make_shared<Content>(
+      core_, id,
+      std::make_shared<StagedContent>(core_.folder, core_.index, core_.options.read_only, id,
+                                      std::move(*row), std::move(parent)));
+}
+
+void Contents::settle_crash(ContentId id, content_table::StagedRow& row) const {
+  const bool lost_power = machine_restarted_ && (row.is_unsynced || row.overlay != row.durable);
+  if (lost_power && !survived_restart(id, row.overlay)) row.overlay = row.durable;
+  if (lost_power || row.writing) {
+    row.writing = false;
+    row.flaw = Flaw::interrupted;
+    row.sums = {};
   }
-  if (parent != 0) staged.parent = open(parent);
-  return std::make_shared<Content>(services_, id, flaw, std::move(staged));
+  if (!row.is_held) return;
+  // Its writer had called fsync, and may then have written over the bytes.
+  Buffer chunk(StagingSums::kChunkBytes);
+  damage_met_by([&] {
+    if (!core_.os().exists(core_.folder.staged(id))) return;
+    const auto file = core_.os().open(core_.folder.staged(id), Os::Open::read);
+    for (const uint64_t number : row.sums.chunks_in({0, row.overlay.size})) {
+      const uint32_t sum =
+          StagingSums::read_chunk(*file, row.overlay.written, number, chunk.span());
+      if (row.sums.matches(number, sum)) continue;
+      row.sums.drop(StagingSums::range_of(number));
+      row.flaw = Flaw::interrupted;
+    }
+  });
 }
 
 bool Contents::survived_restart(ContentId id, const Overlay& overlay) const {
-  const std::string path = services_.folder.staged(id);
-  if (!services_.folder.os().exists(path)) return overlay.written.total() == 0;
-  const auto file = services_.folder.os().open(path, Os::Open::read);
+  const std::string path = core_.folder.staged(id);
+  if (!core_.os().exists(path)) return overlay.written.total() == 0;
+  const auto file = core_.os().open(path, Os::Open::read);
   return std::ranges::all_of(overlay.written.all(), [&](const Range& range) {
     return file->has_data(range.begin, range.size());
   });
 }
 
-ContentId Contents::insert(Db& db, Content* parent) {
-  if (parent != nullptr) parent->seal(db);
-  const uint64_t size = parent != nullptr ? parent->size() : 0;
-  const Bytes overlay = Overlay{.size = size, .inherited = size}.serialize();
-  return db.insert(
-      "INSERT INTO contents (size, staged, sealed, parent, written, synced, writing, flaw) "
-      "VALUES (?, 1, 0, ?, ?3, ?3, 1, 0)",
-      {size, parent != nullptr ? parent->id() : 0, overlay});
+ContentId Contents::insert_edit(Db& db, Content* parent) {
+  if (const auto staged = parent != nullptr ? parent->staged() : nullptr) staged->seal(db);
+  return insert_start_of(db, parent, parent != nullptr ? parent->size() : 0, true, Flaw::none);
 }
 
-ContentId Contents::insert_remote(Db& db, uint64_t size, ByteView reference) {
-  return db.insert(
-      "INSERT INTO contents (size, staged, sealed, parent, writing, flaw, remote) "
-      "VALUES (?, 0, 1, 0, 0, 0, ?)",
-      {size, reference});
+ContentId Contents::insert_prefix(Db& db, Content& whole, uint64_t size, bool is_open) {
+  if (const auto staged = whole.staged()) staged->seal_beneath_writer(db);
+  return insert_start_of(db, &whole, size, is_open, Flaw::none);
+}
+
+ContentId Contents::share(Db& db, Content& source, Flaw midway) {
+  // The bytes are then fetched and packed, so that the copy outlives what the remote holds.
+  if (source.is_remote()) {
+    // Only its format's own lengths can show a flaw again, since the copy has no holes.
+    const bool is_marked = source.flaw() == Flaw::interrupted || source.flaw() == Flaw::unwritten;
+    const Flaw flaw = is_marked ? Flaw::interrupted : Flaw::none;
+    return insert_start_of(db, &source, source.size(), false, flaw);
+  }
+  const auto staged = source.staged();
+  if (!staged || !staged->seal_beneath_writer(db)) return source.id();
+  return insert_start_of(db, &source, source.size(), false, midway);
+}
+
+uint64_t Contents::backlog() const {
+  const auto db = core_.index.read();
+  uint64_t bytes = 0;
+  for (const ContentId id : content_table::staged(*db)) {
+    const content_table::StagedRow row = content_table::staged_row(*db, id).value();
+    if (!row.writing) bytes += unpacked_bytes(IndexView(*db), row.overlay, row.parent);
+  }
+  return bytes;
 }
 
 std::vector<ContentId> Contents::staged() const {
-  return services_.index.read()->numbers("SELECT id FROM contents WHERE staged ORDER BY id");
+  return content_table::staged(*core_.index.read());
 }
 
 void Contents::hold_until_durable(std::shared_ptr<Content> content) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   unrecorded_.push_back(std::move(content));
 }
 
 void Contents::make_durable() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const std::vector<std::shared_ptr<Content>> unrecorded = unrecorded_;
   lock.unlock();
   // One file's trouble must not keep the others from the disk.
   std::exception_ptr failure;
   for (const auto& content : unrecorded) {
     try {
-      content->make_durable(false);
-      const std::lock_guard again(mutex_);
+      if (const auto staged = content->staged()) staged->make_durable(false);
+      const Lock again(mutex_);
       std::erase(unrecorded_, content);
     } catch (const Error&) {
       failure = std::current_exception();
     }
   }
 
-  const std::vector<ContentId> ids =
-      services_.index.read()->numbers("SELECT id FROM contents WHERE staged ORDER BY writing, id");
+  const std::vector<ContentId> ids = content_table::staged_closed_first(*core_.index.read());
   for (const ContentId id : ids) {
     try {
       const std::shared_ptr<Content> content = open(id);
-      const Time age = services_.folder.os().now() - content->made_durable_at();
-      if (content->is_durable() || (content->is_open() && age < kOpenFileSyncPeriod)) continue;
-      content->make_durable(false);
+      const auto staged = content->staged();
+      if (!staged || staged->is_durable()) continue;
+      const Time age = core_.os().now() - staged->made_durable_at();
+      if (!staged->is_open() || age >= kOpenFileSyncPeriod) staged->make_durable(false);
     } catch (const Error&) {
       // A file that was collected meanwhile needs no syncing.
-      const auto db = services_.index.read();
-      if (db->number("SELECT staged FROM contents WHERE id = ?", {id}) != 0) {
-        failure = std::current_exception();
-      }
+      if (content_table::staged_row(*core_.index.read(), id)) failure = std::current_exception();
     }
   }
   if (failure) std::rethrow_exception(failure);
@@ -163,24 +218,24 @@ void Contents::make_durable() {
 
 void Contents::remove_stray_files() {
   // A file is made only after its row, so listing files first cannot mistake a new one.
-  const StoreFolder& folder = services_.folder;
+  const StoreFolder& folder = core_.folder;
   const std::vector<ContentId> files = folder.numbered_files(folder.staging());
   const std::vector<ContentId> owners = staged();
   std::vector<ContentId> strays;
   std::ranges::set_difference(files, owners, std::back_inserter(strays));
-  if (!strays.empty()) services_.index.sync();
+  if (!strays.empty()) core_.index.sync();
   for (const ContentId id : strays) folder.os().remove(folder.staged(id));
 }
 
 void Contents::note_read(ContentId id) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::erase(recently_read_, id);
   recently_read_.push_back(id);
   if (recently_read_.size() > kRememberedReads) recently_read_.pop_front();
 }
 
 std::vector<ContentId> Contents::recently_read() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return {recently_read_.begin(), recently_read_.end()};
 }
 

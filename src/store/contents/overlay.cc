@@ -1,7 +1,7 @@
 #include "store/contents/overlay.h"
 
 #include "base/error.h"
-#include "store/contents/manifest.h"
+#include "store/blocks/manifest.h"
 
 namespace ckptfs {
 
@@ -15,6 +15,10 @@ Bytes Overlay::serialize() const {
 
 Overlay Overlay::parse(ByteView bytes) {
   WireReader reader(bytes);
+  return read(reader);
+}
+
+Overlay Overlay::read(WireReader& reader) {
   Overlay overlay{.size = reader.number(), .inherited = reader.number()};
   if (overlay.inherited > overlay.size) fail_damaged("a staged file inherits more than its size");
   for (const Range& range : read_ranges(reader, overlay.size)) overlay.written.add(range);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/bytes.h"
 #include "base/range_set.h"
+#include "base/wire.h"
 
 namespace ckptfs {
 
@@ -14,6 +14,7 @@ struct Overlay {
 
   Bytes serialize() const;
   static Overlay parse(ByteView bytes);
+  static Overlay read(WireReader& reader);
   bool operator==(const Overlay&) const = default;
 };
 

@@ -1,12 +1,15 @@
-#include "store/health/rebuild.h"
+#include "store/health.h"
 
 #include <algorithm>
 #include <set>
 
 #include "base/text.h"
-#include "store/blocks/pack.h"
-#include "store/contents/manifest.h"
+#include "store/blocks/manifest.h"
 #include "store/index/index.h"
+#include "store/packs/pack.h"
+#include "store/packs/pack_parity.h"
+#include "store/tables/block_table.h"
+#include "store/tables/content_table.h"
 
 namespace ckptfs {
 namespace {
@@ -78,14 +81,14 @@ class Rebuilder {
   void add_packs(Db& db) {
     BlockId last_block = db.setting("last_block");
     for (const PackId id : folder_.numbered_files(folder_.packs())) {
-      const std::optional<PackTable> table = sound_table(folder_, id);
+      std::optional<PackTable> table = sound_table(folder_, id);
+      if (!table && mend_pack(id)) table = sound_table(folder_, id);
       if (!table || table->store_id != folder_.id()) {
         unusable_.push_back(folder_.pack(id));
         continue;
       }
       uint64_t abandoned = 0;
-      db.run("INSERT INTO packs VALUES (?, ?, 0)",
-             {id, os_.open(folder_.pack(id), Os::Open::read)->size()});
+      pack_table::insert(db, id);
       for (const BlockRecord& record : table->records) {
         last_block = std::max(last_block, record.id);
         if (record.size == 0) {
@@ -96,40 +99,42 @@ class Rebuilder {
           block_table::insert(db, record);
         }
       }
-      db.run("UPDATE packs SET dead = dead + ? WHERE id = ?", {abandoned, id});
+      pack_table::seal(db, id, os_.open(folder_.pack(id), Os::Open::read)->size(), abandoned);
     }
     db.set_setting("last_block", last_block);
   }
 
+  bool mend_pack(PackId id) {
+    const auto mending = plan_mending(folder_, id, *os_.open(folder_.pack(id), Os::Open::read));
+    if (!mending || !mending->finds_damage()) return false;
+    write_back(folder_, id, *mending);
+    notes_.push_back(fmt::format("mended the table of {} from its parity", folder_.pack(id)));
+    return true;
+  }
+
   static void count_uses(Db& db) {
-    for (Rows rows = db.query("SELECT manifest FROM contents WHERE NOT staged AND remote IS NULL");
-         rows.next();) {
-      block_table::add_uses(db, Manifest::parse(rows.blob(0)).all_blocks(), 1);
+    const IndexView index(db);
+    for (const ContentId id : content_table::local(db)) {
+      if (index.content(id).value().state != ContentInfo::State::packed) continue;
+      block_table::add_uses(db, index.manifest(id).value().all_blocks(), 1);
     }
   }
 
   // Packs still describe blocks that were collected, and their bases may be gone.
   static void drop_unreachable_blocks(Db& db) {
-    const std::vector<BlockId> unreachable = db.numbers(
-        "WITH RECURSIVE needed (id) AS (SELECT id FROM blocks WHERE uses > 0 "
-        "UNION SELECT base FROM blocks JOIN needed USING (id) "
-        "UNION SELECT extra FROM blocks JOIN needed USING (id)) "
-        "SELECT id FROM blocks WHERE id NOT IN needed");
-    for (const BlockId id : unreachable) block_table::erase(db, block_table::get(db, id));
+    for (const BlockId id : block_table::unreachable(db))
+      block_table::erase(db, block_table::get(db, id));
   }
 
   // Opening the store would delete these as leftovers, but they may be what the journal missed.
   void find_unclaimed_files(Db& db, bool journal_is_cut) {
     for (const uint64_t id : folder_.numbered_files(folder_.staging())) {
-      if (db.number("SELECT 1 FROM contents WHERE id = ?", {id}) == 0) {
-        unusable_.push_back(folder_.staged(id));
-      }
+      if (!IndexView(db).content(id)) unusable_.push_back(folder_.staged(id));
     }
     if (!journal_is_cut) return;
-    constexpr std::string_view kEmpty = "NOT EXISTS (SELECT 1 FROM blocks WHERE pack = packs.id)";
-    for (const PackId id : db.numbers(fmt::format("SELECT id FROM packs WHERE {}", kEmpty))) {
+    for (const PackId id : pack_table::without_blocks(db)) {
       unusable_.push_back(folder_.pack(id));
-      db.run("DELETE FROM packs WHERE id = ?", {id});
+      pack_table::erase(db, id);
     }
   }
 

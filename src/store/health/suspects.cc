@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/wire.h"
+#include "store/health/pack_check.h"
 
 namespace ckptfs {
 namespace {
@@ -43,17 +44,11 @@ void write_suspects(Core& core, const std::function<std::set<BlockId>()>& blocks
   }
 }
 
-bool is_still_unreadable(Core& core, BlockId id) {
-  try {
-    core.decoder.decode(id);
-    return false;
-  } catch (const Error& error) {
-    if (!error.is_unreadable()) throw;
-    return true;
-  }
-}
-
 }  // namespace
+
+void revisit_suspects(Core& core) {
+  for (const BlockId id : all_suspects(core)) damage_met_by([&] { core.decoder.decode(id); });
+}
 
 void keep_suspects(Core& core, const std::set<BlockId>& blocks) noexcept {
   write_suspects(core, [&] { return blocks; });
@@ -64,7 +59,7 @@ void keep_suspects_of_reads(Core& core) noexcept {
   write_suspects(core, [&] { return all_suspects(core); });
 }
 
-bool has_known_damage(Core& core, const Content& content) {
+bool needs_suspect_block(Core& core, const Content& content) {
   const std::set<BlockId> suspects = all_suspects(core);
   if (suspects.empty()) return false;
   const Content::Untouched packed = content.untouched();
@@ -74,7 +69,7 @@ bool has_known_damage(Core& core, const Content& content) {
     const BlockId id = packed.manifest->blocks[block];
     if (id != 0 && suspects.contains(id) &&
         std::ranges::any_of(packed.manifest->map.ranges(block), shows) &&
-        is_still_unreadable(core, id)) {
+        damage_met_by([&] { core.healer.decode(id); })) {
       return true;
     }
   }

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "store/core.h"
+#include "store/core/core.h"
 
 namespace ckptfs {
 
@@ -15,7 +15,9 @@ void keep_suspects(Core& core, const std::set<BlockId>& blocks) noexcept;
 // Adds those that reads have met since the store was opened.
 void keep_suspects_of_reads(Core& core) noexcept;
 
-// Whether the file needs a suspect block that still cannot be decoded.
-bool has_known_damage(Core& core, const Content& content);
+// Decodes each again, so that parity mends what it can and the rest is noted as the packs' trouble.
+void revisit_suspects(Core& core);
+// Whether the file needs a suspect block that neither the packs nor a remote give.
+bool needs_suspect_block(Core& core, const Content& content);
 
 }  // namespace ckptfs

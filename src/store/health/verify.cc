@@ -5,150 +5,215 @@
 
 #include "base/text.h"
 #include "store/health/suspects.h"
-#include "store/names/history.h"
-#include "store/names/names.h"
 
 namespace ckptfs {
 namespace {
-
-// Runs `read`, and returns what was wrong with the bytes that it met, if anything.
-std::optional<std::string> damage_met_by(const std::function<void()>& read) {
-  try {
-    read();
-    return std::nullopt;
-  } catch (const Error& error) {
-    if (!error.is_unreadable()) throw;
-    return error.what();
-  }
-}
 
 bool has_lost_bytes(const formats::Tensor& tensor, const RangeSet& lost) {
   return !lost.inside({tensor.offset, tensor.offset + tensor.span()}).empty();
 }
 
+// Reads the store as it is on disk, and mends nothing.
 class Verifier {
  public:
-  Verifier(Store& store, Progress progress) : store_(store), progress_(std::move(progress)) {}
+  Verifier(Core& core, BlockLock& lock, FetchBlock fetch, Progress progress)
+      : core_(core),
+        lock_(lock),
+        progress_(std::move(progress)),
+        as_stored_(core.folder, PackReader::Mends::nothing, core.repairs),
+        as_mended_(core.folder, PackReader::Mends::in_memory, core.repairs),
+        healer_(core.index, as_mended_, std::move(fetch)) {}
 
-  HealthReport run(bool repair) {
-    if (const auto problem = store_.index.check_database()) {
+  HealthReport run() {
+    if (const auto problem = core_.index.check_database()) {
       report_.problems.push_back(*problem);
       return report_;
     }
-    if (!store_.index.check_journal(repair)) {
-      (repair ? report_.repairs : report_.problems)
-          .emplace_back(repair ? "wrote the journal anew" : "the journal is damaged");
+    if (!core_.index.check_journal(false)) report_.problems.emplace_back("the journal is damaged");
+    {
+      const BlockLock::Hold hold(lock_);
+      total_ = block_table::decoded_bytes(*core_.index.read());
+      const std::vector<PackId> packs = pack_table::sealed(*core_.index.read());
+      for (const PackId pack : packs) check_blocks_of(pack);
     }
-    total_ = store_.index.read()->number("SELECT sum(size) FROM blocks");
-    const auto packs = store_.index.read()->numbers("SELECT id FROM packs WHERE size > 0");
-    for (const PackId pack : packs) check_pack(pack, repair);
-    keep_suspects(store_, bad_blocks_);
-    const auto contents =
-        store_.index.read()->numbers("SELECT id FROM contents WHERE remote IS NULL");
+    // Without the lock, since this may ask a remote.
+    lost_blocks_ = failing_among({bad_blocks_.begin(), bad_blocks_.end()},
+                                 [&](BlockId id) { healer_.decode(id); });
+    keep_suspects(core_, bad_blocks_);
+    const std::vector<ContentId> contents = content_table::local(*core_.index.read());
     for (const ContentId content : contents) check_content(content);
     std::ranges::stable_sort(report_.damaged, natural_less, &DamagedFile::path);
     return report_;
   }
 
+  const std::vector<PackId>& packs_to_mend() const { return packs_to_mend_; }
+
  private:
-  void check_pack(PackId pack, bool repair) {
-    const std::string path = store_.folder.pack(pack);
-    store_.packs.close(pack);
-    const auto problem = damage_met_by([&] {
-      if (!store_.os().exists(path)) fail_damaged("it is missing");
-      const auto file = store_.os().open(path, Os::Open::read);
-      file->forget_cached();
-      const PackTable table = read_pack_table(*file);
-      if (table.id != pack || table.store_id != store_.folder.id()) {
-        fail_damaged("it has been replaced by another pack");
-      }
-      for (const BlockRecord& record : table.records) store_.packs.payload(record);
-    });
-    const size_t bad_before = bad_blocks_.size();
-    check_blocks(block_table::in_pack(*store_.index.read(), pack));
-    if (!problem) return;
-    if (repair && bad_blocks_.size() == bad_before) {
-      // Its blocks are sound, so compaction can move them to a new pack.
-      store_.index.write(
-          [&](Db& db) { db.run("UPDATE packs SET dead = size WHERE id = ?", {pack}); });
-      report_.repairs.push_back(fmt::format("moved the blocks out of {}", path));
-    } else {
-      report_.problems.push_back(fmt::format("{}: {}", path, *problem));
+  void check_blocks_of(PackId pack) {
+    // The file that is held open may be all that is left of a deleted pack.
+    if (core_.os().exists(core_.folder.pack(pack))) core_.packs.close(pack);
+    const PackCheck check = check_pack(core_.folder, pack);
+    if (!check.needs_nothing()) packs_to_mend_.push_back(pack);
+    if (check.problem) {
+      report_.problems.push_back(fmt::format("{}: {}", core_.folder.pack(pack), *check.problem));
     }
+    if (check.parity == PackCheck::Parity::damaged) {
+      report_.problems.push_back(core_.folder.parity(pack) + ": it is damaged");
+    }
+    std::vector<BlockId> ids;
+    uint64_t bytes = 0;
+    for (const BlockRecord& record : block_table::in_pack(*core_.index.read(), pack)) {
+      ids.push_back(record.id);
+      bytes += record.size;
+    }
+    report_.blocks += ids.size();
+    BlockDecoder decoder(core_.index, as_stored_);
+    bad_blocks_.merge(failing_among(ids, [&](BlockId id) { decoder.decode(id); }));
+    done_ += bytes;
   }
 
-  void check_blocks(const std::vector<BlockRecord>& records) {
-    report_.blocks += records.size();
-    store_.workers.for_each(records.size(), [&](size_t index) {
-      const BlockRecord& record = records[index];
-      const bool is_bad = damage_met_by([&] { store_.decoder.decode(record.id); }).has_value();
-      const std::lock_guard lock(mutex_);
-      if (is_bad) bad_blocks_.insert(record.id);
-      if (progress_) progress_(done_ += record.size, total_);
+  std::set<BlockId> failing_among(const std::vector<BlockId>& ids,
+                                  const std::function<void(BlockId)>& decode) {
+    Guarded<std::set<BlockId>> found;
+    core_.workers.for_each(ids.size(), [&](size_t index) {
+      const bool is_bad = damage_met_by([&] { decode(ids[index]); }).has_value();
+      const auto bad = found.lock();  // Progress, too, is for one thread at a time.
+      if (is_bad) bad->insert(ids[index]);
+      if (progress_) progress_(done_, total_);
     });
+    return std::move(*found.lock());
   }
 
-  RangeSet lost_ranges(const Content& content) {
-    RangeSet lost;
-    if (const auto manifest = content.manifest()) {
-      const auto db = store_.index.read();
-      for (size_t block = 0; block < manifest->blocks.size(); ++block) {
-        const BlockId id = manifest->blocks[block];
-        if (id == 0 || (!bad_blocks_.contains(id) && block_table::find(*db, id))) continue;
-        for (const Range& range : manifest->map.ranges(block)) lost.add(range);
+  // Of what shows of a packed version, the parts in `blocks` or in a block that is gone.
+  RangeSet ranges_in(const Content::Untouched& packed, const std::set<BlockId>& blocks) {
+    RangeSet found;
+    const auto db = core_.index.read();
+    for (size_t block = 0; packed.manifest && block < packed.manifest->blocks.size(); ++block) {
+      const BlockId id = packed.manifest->blocks[block];
+      if (id == 0 || (!blocks.contains(id) && block_table::find(*db, id))) continue;
+      for (const Range& range : packed.manifest->map.ranges(block)) {
+        for (const Range& shown : packed.ranges.inside(range)) found.add(shown);
       }
-      return lost;
     }
-    for (uint64_t offset = 0; offset < content.size(); offset += kMiB) {
-      if (damage_met_by([&] { content.read_slices(offset, kMiB, nullptr); })) {
-        lost.add({offset, std::min(content.size(), offset + kMiB)});
+    return found;
+  }
+
+  // What shows of a remote file is left out, like that file itself.
+  static std::vector<Range> lost_in_staging(const Content& content, const RangeSet& packed) {
+    const auto staged = content.staged();
+    if (!staged) return {};
+    staged->forget_cached();
+    std::vector<Range> lost;
+    const std::vector<Range> local = content.needs_fetch() ? staged->overlay().written.all()
+                                                           : packed.outside({0, content.size()});
+    for (const Range& range : local) {
+      for (uint64_t offset = range.begin; offset < range.end; offset += kMiB) {
+        const uint64_t size = std::min(kMiB, range.end - offset);
+        if (damage_met_by([&] { content.read_slices(offset, size, nullptr); })) {
+          lost.push_back({offset, offset + size});
+        }
       }
     }
     return lost;
   }
 
+  std::vector<std::string> tensors_in(const Content& content, const RangeSet& damaged) {
+    std::optional<formats::Layout> layout;
+    if (const auto manifest = content.manifest()) {
+      damage_met_by(
+          [&] { layout = read_layout(*manifest, [&](BlockId id) { return healer_.decode(id); }); });
+    }
+    if (!layout && !content.needs_fetch()) damage_met_by([&] { layout = *content.layout(); });
+    std::vector<std::string> names;
+    if (!layout) return names;
+    for (const formats::Tensor& tensor : layout->tensors) {
+      if (has_lost_bytes(tensor, damaged)) names.push_back(tensor.name);
+    }
+    return names;
+  }
+
   void check_content(ContentId id) {
-    const std::shared_ptr<Content> content = store_.contents.open(id);
-    const RangeSet lost = lost_ranges(*content);
+    std::shared_ptr<Content> content;
+    try {
+      content = core_.contents.open(id);
+    } catch (const Error& error) {
+      if (error.code() != ENOENT) throw;
+      return;  // It has been collected meanwhile.
+    }
     ++report_.files;
-    if (lost.total() == 0) return;
-    DamagedFile file{.size = content->size(), .lost_bytes = lost.total()};
-    damage_met_by([&] {
-      const auto layout = content->layout();
-      for (const formats::Tensor& tensor : layout->tensors) {
-        if (has_lost_bytes(tensor, lost)) file.tensors.push_back(tensor.name);
-      }
-    });
-    const auto db = store_.index.read();
-    for (const Ino ino : db->numbers("SELECT id FROM inodes WHERE content = ?", {id})) {
+    const Content::Untouched packed = content->untouched();
+    RangeSet damaged = ranges_in(packed, bad_blocks_);
+    const std::vector<Range> staged = lost_in_staging(*content, packed.ranges);
+    for (const Range& range : staged) damaged.add(range);
+    if (damaged.total() == 0) return;
+    DamagedFile file{.size = content->size(),
+                     .lost_bytes = damaged.total(),
+                     .tensors = tensors_in(*content, damaged),
+                     .is_mendable = staged.empty() && ranges_in(packed, lost_blocks_).total() == 0};
+    const IndexView index = core_.read();
+    for (const Ino ino : index.holders_of(id)) {
       const auto add = [&](std::string path, bool is_history) {
         file.path = std::move(path);
         file.is_history = is_history;
         report_.damaged.push_back(file);
       };
-      for (std::string& path : names::paths_of(*db, ino)) add(std::move(path), false);
-      Rows old = db->query("SELECT path FROM history WHERE inode = ?", {ino});
-      while (old.next()) add(old.text(0), true);
+      for (std::string& path : index.paths_of(ino)) add(std::move(path), false);
+      for (std::string& path : index.former_paths_of(ino)) add(std::move(path), true);
     }
   }
 
-  Store& store_;
+  Core& core_;
+  BlockLock& lock_;
   const Progress progress_;
+  PackReader as_stored_;
+  PackReader as_mended_;
+  const Healer healer_;
   HealthReport report_;
-  std::mutex mutex_;
-  std::set<BlockId> bad_blocks_;
+
+  std::vector<PackId> packs_to_mend_;
+  std::set<BlockId> bad_blocks_;   // that the packs do not give as they are
+  std::set<BlockId> lost_blocks_;  // that neither parity nor a remote gives
   uint64_t done_ = 0;
   uint64_t total_ = 0;
 };
 
 }  // namespace
 
-HealthReport verify_store(Store& store, bool repair, const Progress& progress) {
-  if (repair && store.options.read_only) fail(EROFS, "the store is open read-only");
+HealthReport verify_store(Core& core, Upkeep& upkeep, bool repair, const FetchBlock& fetch,
+                          const Progress& progress) {
+  if (repair && core.options.read_only) fail(EROFS, "the store is open read-only");
+  std::vector<std::string> repairs;
   HealthReport report;
-  store.upkeep().while_paused([&] { report = Verifier(store, progress).run(repair); });
-  if (!report.repairs.empty()) store.upkeep().collect(false, {});
+  {
+    Verifier verifier(core, upkeep.block_lock(), fetch, progress);
+    report = verifier.run();
+    if (!repair || core.index.check_database()) return report;
+    if (!core.index.check_journal(true)) {
+      core.repairs.add(repairs.emplace_back("wrote the journal anew"));
+    }
+    Mutex one_call;  // for `progress`
+    const Heartbeat heartbeat = [&](uint64_t) {
+      const Lock lock(one_call);
+      if (progress) progress(0, 0);
+    };
+    for (const PackId pack : verifier.packs_to_mend()) {
+      upkeep.mender().mend(pack, fetch, heartbeat, repairs);
+    }
+  }
+  if (!report.is_sound()) report = Verifier(core, upkeep.block_lock(), fetch, progress).run();
+  report.repairs = std::move(repairs);
   return report;
+}
+
+std::vector<std::string> mend_known_damage(Core& core, Upkeep& upkeep, const FetchBlock& fetch,
+                                           const Heartbeat& heartbeat) {
+  std::vector<std::string> repairs;
+  if (core.options.read_only) return repairs;
+  revisit_suspects(core);
+  for (const PackId pack : upkeep.mender().damaged_packs()) {
+    upkeep.mender().mend(pack, fetch, heartbeat, repairs);
+  }
+  return repairs;
 }
 
 }  // namespace ckptfs

@@ -2,6 +2,8 @@
 
 #include <sqlite3.h>
 
+#include <utility>
+
 #include "base/error.h"
 #include "store/index/sqlite_vfs.h"
 
@@ -97,7 +99,7 @@ Db::Db(const std::string& path, const char* vfs, bool writable) {
   check_sqlite(result, connection);
   // The index decides when to checkpoint; a closing connection must not.
   sqlite3_db_config(connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
-  sqlite3_busy_timeout(connection, 10'000);
+  set_patience(kUsualPatienceMs);
   run_script("PRAGMA temp_store = MEMORY");
 }
 
@@ -155,9 +157,30 @@ void Db::run_script(const char* sql) {
   check_sqlite(sqlite3_exec(native(), sql, nullptr, nullptr, nullptr), native());
 }
 
-void Db::roll_back() noexcept {
-  if (sqlite3_get_autocommit(native()) != 0) return;
-  sqlite3_exec(native(), "ROLLBACK", nullptr, nullptr, nullptr);
+void Db::change_schema(const char* sql) {
+  SqliteVfs::while_moving_pages([&] { run_script(sql); });
+}
+
+void Db::set_patience(int milliseconds) {
+  sqlite3_busy_timeout(native(), milliseconds);
+}
+
+void Db::transact(const std::function<void(Db&)>& change) {
+  const auto end = [&](bool committed) {
+    for (const auto& hook : std::exchange(hooks_, {})) hook(committed);
+  };
+  try {
+    run("BEGIN IMMEDIATE");
+    change(*this);
+    run("COMMIT");
+  } catch (...) {
+    if (sqlite3_get_autocommit(native()) == 0) {
+      sqlite3_exec(native(), "ROLLBACK", nullptr, nullptr, nullptr);
+    }
+    end(false);
+    throw;
+  }
+  end(true);
 }
 
 uint64_t Db::setting(std::string_view name) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <string>
@@ -41,6 +42,7 @@ class Rows {
   uint64_t number(int column) const;
   int64_t signed_number(int column) const;
   ByteView blob(int column) const;
+  Bytes bytes(int column) const { return {blob(column).begin(), blob(column).end()}; }
   std::string text(int column) const { return std::string(text_of(blob(column))); }
 
  private:
@@ -70,11 +72,21 @@ class Db {
   uint64_t number(std::string_view sql, Values values = {});
   std::vector<uint64_t> numbers(std::string_view sql, Values values = {});
   void run_script(const char* sql);
-  void roll_back() noexcept;
+  // For statements that make or drop tables and indexes.
+  void change_schema(const char* sql);
+  // Runs `change` as one transaction.
+  void transact(const std::function<void(Db&)>& change);
+  // `hook` runs once the present transaction has ended, before any other begins, and must not
+  // throw. It is how memory follows the index without ever being ahead of it.
+  void on_end(std::function<void(bool committed)> hook) { hooks_.push_back(std::move(hook)); }
 
   // The store-wide numbers of the `settings` table; 0 until set.
   uint64_t setting(std::string_view name);
   void set_setting(std::string_view name, uint64_t value);
+
+  // How long a statement waits for other connections.
+  static constexpr int kUsualPatienceMs = 10'000;
+  void set_patience(int milliseconds);
 
   sqlite3* native() { return connection_.get(); }
 
@@ -85,6 +97,7 @@ class Db {
   sqlite3_stmt* prepared(std::string_view sql);
 
   std::unique_ptr<sqlite3, Close> connection_;
+  std::vector<std::function<void(bool)>> hooks_;
   std::unordered_map<std::string_view, sqlite3_stmt*> statements_;  // keyed by their own SQL
 };
 

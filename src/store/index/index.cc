@@ -19,21 +19,10 @@ void note_changed_row(void* rows, int /*operation*/, const char* /*database*/, c
   static_cast<std::set<Journal::RowId>*>(rows)->insert({position, id});
 }
 
-void in_transaction(Db& db, const std::function<void(Db&)>& change) {
-  try {
-    db.run("BEGIN IMMEDIATE");
-    change(db);
-    db.run("COMMIT");
-  } catch (...) {
-    db.roll_back();
-    throw;
-  }
-}
-
 }  // namespace
 
 Index::Snapshot::Snapshot(Index& index) : index_(index) {
-  if (const std::lock_guard lock(index.readers_mutex_); !index.idle_readers_.empty()) {
+  if (const Lock lock(index.readers_mutex_); !index.idle_readers_.empty()) {
     db_ = std::move(index.idle_readers_.back());
     index.idle_readers_.pop_back();
   }
@@ -47,7 +36,7 @@ Index::Snapshot::Snapshot(Index& index) : index_(index) {
 Index::Snapshot::~Snapshot() {
   try {
     db_->run("COMMIT");
-    const std::lock_guard lock(index_.readers_mutex_);
+    const Lock lock(index_.readers_mutex_);
     index_.idle_readers_.push_back(std::move(db_));
   } catch (const std::exception&) {
     db_.reset();  // A connection that has met an error is not reused.
@@ -63,8 +52,9 @@ void Index::create(Os& os, const std::string& path, const std::function<void(Db&
   db.run_script(fmt::format("PRAGMA page_size = {}", SqliteVfs::kPageBytes).c_str());
   sqlite3_file_control(db.native(), "main", SQLITE_FCNTL_RESERVE_BYTES, &reserved);
   db.run_script("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA auto_vacuum = 2");
-  in_transaction(db, [&](Db&) {
-    db.run_script(kSchema);
+  db.transact([&](Db&) {
+    db.change_schema(kSchema);
+    db.change_schema(kSchemaOfFormat2);
     fill(db);
   });
   db.run_script("PRAGMA journal_mode = WAL");
@@ -84,12 +74,10 @@ Index::Index(const StoreFolder& folder, bool read_only)
   writer_ = std::make_unique<Db>(folder.index(), vfs_.name(), true);
   writer_->run_script("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608");
   sqlite3_update_hook(writer_->native(), note_changed_row, &changed_);
-  adopt_journal();
-}
 
-void Index::adopt_journal() {
   // The size is recorded only at a clean close, when the two are known to agree.
   if (journal_.resume(writer_->setting("journal_size"), writer_->setting("journal_snapshot"))) {
+    has_journal_ = true;
     write([](Db& db) { db.set_setting("journal_size", 0); });
   } else if (journal_.scan(nullptr).epoch > writer_->setting("epoch")) {
     // Going on would take the newer packs for leftovers and delete them.
@@ -98,15 +86,18 @@ void Index::adopt_journal() {
         "rebuilds it",
         folder_.path());
   }
+  write([](Db& db) { db.change_schema(kSchemaOfFormat2); });
 }
 
 Index::~Index() {
   if (read_only_) return;
   try {
     sync();
+    const uint64_t size = journal_.size();
+    const uint64_t snapshot_size = journal_.snapshot_size();
     write([&](Db& db) {
-      db.set_setting("journal_size", journal_.size());
-      db.set_setting("journal_snapshot", journal_.snapshot_size());
+      db.set_setting("journal_size", size);
+      db.set_setting("journal_snapshot", snapshot_size);
     });
     synced_commits_ = commits_;
     trim();
@@ -115,18 +106,19 @@ Index::~Index() {
   }
 }
 
-void Index::with_ballast(const std::function<void()>& action) {
+template <typename Action>
+void Index::with_ballast(const Action& action) {
   try {
     action();
   } catch (const Error& error) {
-    if (!error.is_out_of_space() || !folder_.drop_ballast()) throw;
+    if (!error.is_out_of_space() || !folder_.spend_ballast(has_journal_)) throw;
     action();
   }
 }
 
 void Index::write(const std::function<void(Db&)>& change) {
   if (read_only_) fail(EROFS, "the store is open read-only");
-  const std::lock_guard lock(write_mutex_);
+  const Lock lock(write_mutex_);
   transact(change);
 }
 
@@ -134,13 +126,13 @@ void Index::transact(const std::function<void(Db&)>& change) {
   if (failed_sync_) throw Error(*failed_sync_);
   const int64_t changes = sqlite3_total_changes64(writer_->native());
   try {
-    in_transaction(*writer_, change);
+    writer_->transact(change);
   } catch (const Error& error) {
     if (!error.is_out_of_space()) throw;
     // Once the log is copied into the database, its space is written over rather than extended.
-    folder_.drop_ballast();
+    folder_.spend_ballast(has_journal_);
     writer_->run("PRAGMA wal_checkpoint(RESTART)");
-    in_transaction(*writer_, change);
+    writer_->transact(change);
   }
   // A commit that changed nothing must not set off syncing and collection.
   if (sqlite3_total_changes64(writer_->native()) != changes) ++commits_;
@@ -148,12 +140,12 @@ void Index::transact(const std::function<void(Db&)>& change) {
 
 void Index::sync() {
   if (read_only_) return;
-  const std::lock_guard lock(sync_mutex_);
+  const Lock lock(sync_mutex_);
   sync_locked();
 }
 
 void Index::sync_locked() {
-  std::unique_lock lock(write_mutex_);
+  Lock lock(write_mutex_);
   if (synced_commits_ == commits_ && journal_.is_current()) return;
   const uint64_t epoch = writer_->setting("epoch") + 1;
   transact([&](Db& db) { db.set_setting("epoch", epoch); });
@@ -164,7 +156,11 @@ void Index::sync_locked() {
   lock.unlock();
 
   sync_log();
-  with_ballast([&] { journal_.commit(*snapshot, changed, epoch); });
+  with_ballast([&] {
+    sync_mutex_.assume_held();
+    journal_.commit(*snapshot, changed, epoch);
+  });
+  has_journal_ = true;
   synced_commits_ = commits;
 }
 
@@ -173,7 +169,7 @@ void Index::sync_log() {
     log_->sync();
   } catch (const Error& error) {
     // The kernel may have dropped the pages, and a second try would claim success.
-    const std::lock_guard lock(write_mutex_);
+    const Lock lock(write_mutex_);
     failed_sync_ = Error(
         EIO, fmt::format("{}; the store takes no changes until it is mounted again", error.what()));
     throw Error(*failed_sync_);
@@ -182,14 +178,19 @@ void Index::sync_log() {
 
 void Index::trim() {
   if (read_only_) return;
-  const std::lock_guard syncing(sync_mutex_);
+  const Lock syncing(sync_mutex_);
   sync_locked();
-  const std::lock_guard writing(write_mutex_);
+  const Lock writing(write_mutex_);
   // A reader that is slow to finish only puts the trimming off.
-  sqlite3_busy_timeout(writer_->native(), 100);
+  Db& db = *writer_;
+  db.set_patience(100);
+  const std::shared_ptr<void> hurried(nullptr,
+                                      [&](void*) { db.set_patience(Db::kUsualPatienceMs); });
   with_ballast([&] {
-    if (writer_->number("PRAGMA freelist_count") > 0) writer_->run("PRAGMA incremental_vacuum");
-    writer_->run("PRAGMA wal_checkpoint(TRUNCATE)");
+    // Without the ballast, the room in these files is all that the next change can count on.
+    const bool keeps_room = !folder_.has_ballast();
+    if (!keeps_room && db.number("PRAGMA freelist_count") > 0) db.run("PRAGMA incremental_vacuum");
+    db.run(keeps_room ? "PRAGMA wal_checkpoint(RESTART)" : "PRAGMA wal_checkpoint(TRUNCATE)");
   });
 }
 
@@ -197,10 +198,12 @@ void Index::compact() {
   // VACUUM works on a copy in memory.
   constexpr uint64_t kLargestRewritten = 64 * kMiB;
   const uint64_t size = folder_.os().disk_usage(folder_.index());
-  if (size > kLargestRewritten || folder_.os().space(folder_.path()).available < 4 * size) return;
+  if (size > kLargestRewritten || !folder_.has_ballast() ||
+      folder_.os().space(folder_.path()).available < 4 * size)
+    return;
   {
-    const std::lock_guard syncing(sync_mutex_);
-    const std::lock_guard writing(write_mutex_);
+    const Lock syncing(sync_mutex_);
+    const Lock writing(write_mutex_);
     writer_->run_script("VACUUM");
     journal_.discard();
   }
@@ -223,7 +226,7 @@ std::optional<std::string> Index::check_database() {
 }
 
 bool Index::check_journal(bool repair) {
-  const std::lock_guard lock(sync_mutex_);
+  const Lock lock(sync_mutex_);
   if (!read_only_) sync_locked();
   const Journal::Scan scan = journal_.scan(nullptr);
   const bool whole = scan.epoch != 0 && (read_only_ || scan.whole_size == journal_.size());

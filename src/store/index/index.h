@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <functional>
-#include <mutex>
 #include <optional>
 
+#include "base/mutex.h"
 #include "store/index/db.h"
 #include "store/index/journal.h"
 #include "store/index/sqlite_vfs.h"
@@ -18,6 +18,7 @@ class Index {
   // One consistent view of the index, for the thread that holds it. Hold it briefly.
   class Snapshot {
    public:
+    explicit Snapshot(Index& index);
     Snapshot(const Snapshot&) = delete;
     Snapshot& operator=(const Snapshot&) = delete;
     ~Snapshot();
@@ -26,9 +27,6 @@ class Index {
     Db* operator->() const { return db_.get(); }
 
    private:
-    friend class Index;
-    explicit Snapshot(Index& index);
-
     Index& index_;
     std::unique_ptr<Db> db_;
   };
@@ -58,30 +56,32 @@ class Index {
   uint64_t commits() const { return commits_; }
 
  private:
-  void transact(const std::function<void(Db&)>& change);
-  void with_ballast(const std::function<void()>& action);
-  void adopt_journal();
-  void sync_log();
-  void sync_locked();
+  void transact(const std::function<void(Db&)>& change) REQUIRES(write_mutex_);
+  template <typename Action>
+  void with_ballast(const Action& action);
+  void sync_log() REQUIRES(sync_mutex_);
+  void sync_locked() REQUIRES(sync_mutex_);
 
   const StoreFolder& folder_;
   const bool read_only_;
   SqliteVfs vfs_;
   std::atomic<uint64_t> commits_ = 0;
+  // Until then a new one must be written, which needs the ballast's room as free space.
+  std::atomic<bool> has_journal_ = false;
 
   // Locks are taken in the order in which they are declared.
-  std::mutex sync_mutex_;
-  Journal journal_;
-  std::unique_ptr<File> log_;
-  uint64_t synced_commits_ = 0;
+  Mutex sync_mutex_;
+  Journal journal_ GUARDED_BY(sync_mutex_);
+  std::unique_ptr<File> log_ GUARDED_BY(sync_mutex_);
+  uint64_t synced_commits_ GUARDED_BY(sync_mutex_) = 0;
 
-  std::mutex write_mutex_;
-  std::unique_ptr<Db> writer_;
-  std::set<Journal::RowId> changed_;
-  std::optional<Error> failed_sync_;
+  Mutex write_mutex_;
+  std::unique_ptr<Db> writer_ GUARDED_BY(write_mutex_);
+  std::set<Journal::RowId> changed_ GUARDED_BY(write_mutex_);
+  std::optional<Error> failed_sync_ GUARDED_BY(write_mutex_);
 
-  std::mutex readers_mutex_;
-  std::vector<std::unique_ptr<Db>> idle_readers_;
+  Mutex readers_mutex_;
+  std::vector<std::unique_ptr<Db>> idle_readers_ GUARDED_BY(readers_mutex_);
 };
 
 }  // namespace ckptfs

@@ -34,7 +34,6 @@ class FrameWriter {
   // Returns the file's new size.
   uint64_t finish(uint64_t epoch) {
     write(epoch);
-    file_.sync();
     return offset_;
   }
 
@@ -73,8 +72,21 @@ class FrameWriter {
   WireWriter rows_;
 };
 
+// Durably makes all rows the whole of `file`, and returns its size.
+uint64_t write_snapshot(Db& db, uint64_t epoch, File& file) {
+  FrameWriter frames(file, 0);
+  for (size_t table = 0; table < kJournaledTables.size(); ++table) {
+    Rows row = db.query(fmt::format("SELECT * FROM {}", kJournaledTables[table]));
+    while (row.next()) frames.add(table, row.signed_number(0), &row);
+  }
+  const uint64_t size = frames.finish(epoch);
+  if (file.size() > size) file.truncate(size);
+  file.sync();
+  return size;
+}
+
 // Empty if no sound frame starts at `offset`.
-Bytes read_frame(const File& file, uint64_t file_size, uint64_t offset) {
+Bytes read_frame(const File& file, uint64_t file_size, uint64_t offset) try {
   Bytes frame(kFrameHeaderBytes);
   if (file.read_some(offset, frame) != frame.size()) return {};
   const auto body_size = load<uint64_t>(&frame[8]);
@@ -83,6 +95,9 @@ Bytes read_frame(const File& file, uint64_t file_size, uint64_t offset) {
   file.read(offset, frame);
   if (hash64(ByteView(frame).subspan(8), offset) != load<uint64_t>(frame.data())) return {};
   return frame;
+} catch (const Error& error) {
+  if (!error.is_unreadable()) throw;
+  return {};
 }
 
 Value read_column(WireReader& reader) {
@@ -156,30 +171,61 @@ bool Journal::resume(uint64_t size, uint64_t snapshot_size) {
   return true;
 }
 
-void Journal::commit(Db& db, const std::set<RowId>& changed, uint64_t epoch) {
-  // If anything below throws, the file stays let go, and the next commit starts a new one.
-  std::unique_ptr<File> file = std::move(file_);
-  if (file && size_ <= snapshot_size_ * 3 / 2 + kSlackBeforeSnapshot) {
-    FrameWriter frames(*file, size_);
-    for (const auto& [table, id] : changed) {
-      Rows row =
-          db.query(fmt::format("SELECT * FROM {} WHERE id = ?", kJournaledTables[table]), {id});
-      frames.add(table, id, row.next() ? &row : nullptr);
-    }
-    size_ = frames.finish(epoch);
-  } else {
-    const std::string draft = StoreFolder::draft_of(folder_.journal());
-    file = folder_.os().open(draft, Os::Open::replace);
-    FrameWriter frames(*file, 0);
-    for (size_t table = 0; table < kJournaledTables.size(); ++table) {
-      Rows row = db.query(fmt::format("SELECT * FROM {}", kJournaledTables[table]));
-      while (row.next()) frames.add(table, row.signed_number(0), &row);
-    }
-    size_ = snapshot_size_ = frames.finish(epoch);
-    folder_.os().rename(draft, folder_.journal());
-    folder_.os().sync_directory(folder_.path());
+void Journal::commit(Db& db, std::set<RowId> changed, uint64_t epoch) {
+  unwritten_.merge(changed);
+  try {
+    const bool is_due = !file_ || size_ > snapshot_size_ * 3 / 2 + kSlackBeforeSnapshot;
+    if (!is_due || !try_to_write_anew(db, epoch)) append(db, epoch);
+  } catch (const Error& error) {
+    // Unless a write was merely refused, the file is in doubt, and the next commit starts a new
+    // one.
+    if (!error.is_out_of_space()) file_.reset();
+    throw;
   }
+  unwritten_.clear();
+}
+
+void Journal::append(Db& db, uint64_t epoch) {
+  FrameWriter frames(*file_, size_);
+  for (const auto& [table, id] : unwritten_) {
+    Rows row =
+        db.query(fmt::format("SELECT * FROM {} WHERE id = ?", kJournaledTables[table]), {id});
+    frames.add(table, id, row.next() ? &row : nullptr);
+  }
+  const uint64_t size = frames.finish(epoch);
+  std::unique_ptr<File> file = std::move(file_);  // A failed sync may have dropped pages.
+  file->sync();
   file_ = std::move(file);
+  size_ = size;
+}
+
+// On a full disk, the old file must do for longer. One that is in doubt has only its room to offer:
+// the index is durable by now, and stands alone if a crash cuts the new snapshot short.
+bool Journal::try_to_write_anew(Db& db, uint64_t epoch) {
+  Os& os = folder_.os();
+  try {
+    write_anew(db, epoch);
+    return true;
+  } catch (const Error& error) {
+    if (!error.is_out_of_space() || !os.exists(folder_.journal())) throw;
+  }
+  os.remove(StoreFolder::draft_of(folder_.journal()));
+  if (file_) return false;
+  std::unique_ptr<File> file = os.open(folder_.journal(), Os::Open::write);
+  size_ = snapshot_size_ = write_snapshot(db, epoch, *file);
+  file_ = std::move(file);
+  return true;
+}
+
+void Journal::write_anew(Db& db, uint64_t epoch) {
+  const std::string draft = StoreFolder::draft_of(folder_.journal());
+  std::unique_ptr<File> file = folder_.os().open(draft, Os::Open::replace);
+  const uint64_t size = write_snapshot(db, epoch, *file);
+  file_.reset();
+  folder_.os().rename(draft, folder_.journal());
+  folder_.os().sync_directory(folder_.path());
+  file_ = std::move(file);
+  size_ = snapshot_size_ = size;
 }
 
 }  // namespace ckptfs

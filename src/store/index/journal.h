@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "store/folder.h"
+#include "store/core/folder.h"
 #include "store/index/db.h"
 
 namespace ckptfs {
@@ -37,11 +37,16 @@ class Journal {
   uint64_t snapshot_size() const { return snapshot_size_; }
 
   // Durably records the `changed` rows as `db` shows them, or all rows when that is due.
-  void commit(Db& db, const std::set<RowId>& changed, uint64_t epoch);
+  void commit(Db& db, std::set<RowId> changed, uint64_t epoch);
 
  private:
+  void append(Db& db, uint64_t epoch);
+  bool try_to_write_anew(Db& db, uint64_t epoch);
+  void write_anew(Db& db, uint64_t epoch);
+
   const StoreFolder& folder_;
   std::unique_ptr<File> file_;
+  std::set<RowId> unwritten_;  // by commits that found the disk full
   uint64_t size_ = 0;
   uint64_t snapshot_size_ = 0;
 };

@@ -8,8 +8,8 @@ namespace ckptfs {
 // The tables that the journal mirrors. The others can be derived from these and the packs.
 // Their positions here are part of the store format. Never write to them with OR REPLACE or with
 // a DELETE that has no WHERE: SQLite does not report those changes.
-inline constexpr std::array<std::string_view, 6> kJournaledTables{
-    "settings", "inodes", "entries", "xattrs", "history", "contents"};
+inline constexpr std::array<std::string_view, 8> kJournaledTables{
+    "settings", "inodes", "entries", "xattrs", "history", "contents", "feed", "remotes"};
 
 // docs/format.md explains each column.
 inline constexpr const char* kSchema = R"(
@@ -60,12 +60,21 @@ CREATE INDEX blocks_by_base ON blocks (base) WHERE base != 0;
 CREATE INDEX blocks_by_extra ON blocks (extra) WHERE extra != 0;
 CREATE INDEX unused_blocks ON blocks (id) WHERE uses = 0;
 
-CREATE TABLE remote_paths (
-  remote INTEGER, path TEXT, version BLOB, content INTEGER, borrowed INTEGER,
-  PRIMARY KEY (remote, path)) WITHOUT ROWID;
 CREATE TABLE remote_blocks (
   block INTEGER, remote INTEGER, file BLOB, node INTEGER, place INTEGER,
   PRIMARY KEY (block, remote)) WITHOUT ROWID;
+)";
+
+// What format 2 adds. Running it again changes nothing.
+inline constexpr const char* kSchemaOfFormat2 = R"(
+CREATE TABLE IF NOT EXISTS feed (
+  id INTEGER PRIMARY KEY, key INTEGER, kind INTEGER, time INTEGER, path TEXT, target TEXT,
+  folder INTEGER, source INTEGER, inode INTEGER, start INTEGER, saved INTEGER, revised INTEGER,
+  base INTEGER, holder INTEGER);
+CREATE INDEX IF NOT EXISTS feed_by_key ON feed (key);
+CREATE INDEX IF NOT EXISTS feed_by_time ON feed (time);
+CREATE INDEX IF NOT EXISTS feed_by_inode ON feed (inode);
+CREATE TABLE IF NOT EXISTS remotes (id INTEGER PRIMARY KEY, url TEXT, sent_until INTEGER);
 )";
 
 }  // namespace ckptfs

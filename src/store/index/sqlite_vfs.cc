@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <mutex>
+#include <unordered_map>
 #include <utility>
 
 #include "base/hash.h"
+#include "base/mutex.h"
 
 namespace ckptfs {
 
@@ -18,16 +19,20 @@ struct SqliteVfs::Shared {
   std::string name;
   sqlite3_vfs vfs{};
 
-  std::mutex mutex;
-  std::vector<std::unique_ptr<Bytes>> regions;
-  std::array<int, SQLITE_SHM_NLOCK> holders{};  // -1: held exclusively
+  Mutex mutex;
+  std::vector<std::unique_ptr<Bytes>> regions GUARDED_BY(mutex);
+  std::array<int, SQLITE_SHM_NLOCK> holders GUARDED_BY(mutex){};  // -1: held exclusively
+  // By offset. SQLite checks a frame only when it recovers the WAL, and not when it reads the page.
+  Guarded<std::unordered_map<int64_t, uint64_t>> logged_pages;
 };
 
 namespace {
 
 constexpr size_t kCheckedBytes = SqliteVfs::kPageBytes - SqliteVfs::kChecksumBytes;
+constexpr size_t kWalFrameHeaderBytes = 24;
 
 thread_local std::optional<Error> last_failure;
+thread_local bool is_moving_pages = false;
 
 struct VfsFile : sqlite3_file {
   SqliteVfs::Shared* shared = nullptr;
@@ -62,17 +67,66 @@ int guarded(Action action, int failure = SQLITE_IOERR) {
   }
 }
 
+// Fills up with zeros, and returns how many bytes the file had.
+size_t read_padded(VfsFile& from, MutableBytes out, int64_t offset) {
+  const size_t count = from.file ? from.file->read_some(offset, out) : 0;
+  std::ranges::fill(out.subspan(count), 0);
+  return count;
+}
+
+size_t read_page(VfsFile& from, MutableBytes page, int64_t offset) {
+  const size_t count = read_padded(from, page, offset);
+  const bool is_new = count == 0 && (offset == 0 || is_moving_pages);
+  if (!is_new &&
+      hash64(page.first(kCheckedBytes), offset) != load<uint64_t>(&page[kCheckedBytes])) {
+    fail_damaged("page {} fails its checksum", offset / SqliteVfs::kPageBytes + 1);
+  }
+  return count;
+}
+
+size_t read_database(VfsFile& from, MutableBytes out, int64_t offset) {
+  if (from.is_page(offset, static_cast<int>(out.size()))) return read_page(from, out, offset);
+  // SQLite peeks at the header before it looks in the WAL, which may hold a newer first page than a
+  // torn one here. It reads that page whole before it trusts it.
+  if (offset < SqliteVfs::kPageBytes) return read_padded(from, out, offset);
+  // Some releases read just the part of an overflow page that they want.
+  Bytes page(SqliteVfs::kPageBytes);
+  for (size_t done = 0; done < out.size();) {
+    const int64_t at = offset + static_cast<int64_t>(done);
+    read_page(from, page, at - at % SqliteVfs::kPageBytes);
+    const ByteView rest = ByteView(page).subspan(at % SqliteVfs::kPageBytes);
+    const size_t count = std::min(rest.size(), out.size() - done);
+    copy_bytes(rest.first(count), &out[done]);
+    done += count;
+  }
+  return out.size();
+}
+
+void note_logged_page(VfsFile& log, ByteView page, int64_t offset) {
+  const uint64_t hash = hash64(page);
+  log.shared->logged_pages.lock()->insert_or_assign(offset, hash);
+}
+
+size_t read_log(VfsFile& from, MutableBytes out, int64_t offset) {
+  const size_t count = read_padded(from, out, offset);
+  if (out.size() == kWalFrameHeaderBytes + SqliteVfs::kPageBytes) {
+    // Recovery, which checks the frame itself.
+    note_logged_page(from, out.subspan(kWalFrameHeaderBytes),
+                     offset + static_cast<int64_t>(kWalFrameHeaderBytes));
+  } else if (out.size() == SqliteVfs::kPageBytes) {
+    const uint64_t hash = hash64(out);
+    if ((*from.shared->logged_pages.lock())[offset] != hash) {
+      fail_damaged("the page at byte {} of its log fails its checksum", offset);
+    }
+  }
+  return count;
+}
+
 int vfs_read(sqlite3_file* file, void* data, int size, sqlite3_int64 offset) {
   const MutableBytes out(static_cast<uint8_t*>(data), size);
   size_t count = 0;
   const int result = guarded([&] {
-    if (self(file).file) count = self(file).file->read_some(offset, out);
-    std::ranges::fill(out.subspan(count), 0);
-    const bool is_new = count == 0 && offset == 0;
-    if (self(file).is_page(offset, size) && !is_new &&
-        hash64(out.first(kCheckedBytes), offset) != load<uint64_t>(&out[kCheckedBytes])) {
-      fail_damaged("page {} fails its checksum", offset / size + 1);
-    }
+    count = (self(file).is_database ? read_database : read_log)(self(file), out, offset);
   });
   return result == SQLITE_OK && count < out.size() ? SQLITE_IOERR_SHORT_READ : result;
 }
@@ -80,6 +134,9 @@ int vfs_read(sqlite3_file* file, void* data, int size, sqlite3_int64 offset) {
 int vfs_write(sqlite3_file* file, const void* data, int size, sqlite3_int64 offset) {
   const ByteView bytes(static_cast<const uint8_t*>(data), size);
   return guarded([&] {
+    if (!self(file).is_database && size == SqliteVfs::kPageBytes) {
+      note_logged_page(self(file), bytes, offset);
+    }
     if (!self(file).is_page(offset, size)) return self(file).file->write(offset, bytes);
     Bytes page(bytes.begin(), bytes.end());
     store(&page[kCheckedBytes], hash64(bytes.first(kCheckedBytes), offset));
@@ -90,7 +147,7 @@ int vfs_write(sqlite3_file* file, const void* data, int size, sqlite3_int64 offs
 int vfs_map(sqlite3_file* file, int region, int size, int extend, void volatile** out) {
   SqliteVfs::Shared& shared = *self(file).shared;
   return guarded([&] {
-    const std::lock_guard lock(shared.mutex);
+    const Lock lock(shared.mutex);
     while (extend != 0 && std::ssize(shared.regions) <= region) {
       shared.regions.push_back(std::make_unique<Bytes>(size));
     }
@@ -100,7 +157,7 @@ int vfs_map(sqlite3_file* file, int region, int size, int extend, void volatile*
 
 int vfs_lock_slots(sqlite3_file* file, int first, int count, int flags) {
   VfsFile& mine = self(file);
-  const std::lock_guard lock(mine.shared->mutex);
+  const Lock lock(mine.shared->mutex);
   auto& holders = mine.shared->holders;
   const bool exclusive = (flags & SQLITE_SHM_EXCLUSIVE) != 0;
   const bool unlocking = (flags & SQLITE_SHM_UNLOCK) != 0;
@@ -131,7 +188,10 @@ constexpr sqlite3_io_methods kFileMethods{
     .xWrite = vfs_write,
     .xTruncate =
         [](sqlite3_file* file, sqlite3_int64 size) {
-          return guarded([&] { self(file).file->truncate(size); });
+          // Even at the same size, it would give up the room that is set aside past the end.
+          return guarded([&] {
+            if (std::cmp_not_equal(self(file).file->size(), size)) self(file).file->truncate(size);
+          });
         },
     .xSync = [](sqlite3_file* file, int) { return guarded([&] { self(file).file->sync(); }); },
     .xFileSize =
@@ -151,8 +211,7 @@ constexpr sqlite3_io_methods kFileMethods{
     .xDeviceCharacteristics = [](sqlite3_file*) { return SQLITE_IOCAP_POWERSAFE_OVERWRITE; },
     .xShmMap = vfs_map,
     .xShmLock = vfs_lock_slots,
-    .xShmBarrier =
-        [](sqlite3_file* file) { const std::lock_guard fence(self(file).shared->mutex); },
+    .xShmBarrier = [](sqlite3_file* file) { const Lock fence(self(file).shared->mutex); },
     .xShmUnmap = [](sqlite3_file*, int) { return SQLITE_OK; },
 };
 
@@ -212,6 +271,12 @@ SqliteVfs::~SqliteVfs() {
 
 const char* SqliteVfs::name() const {
   return shared_->name.c_str();
+}
+
+void SqliteVfs::while_moving_pages(const std::function<void()>& change) {
+  is_moving_pages = true;
+  const std::shared_ptr<void> done(nullptr, [](void*) { is_moving_pages = false; });
+  change();
 }
 
 std::optional<Error> SqliteVfs::take_failure() {

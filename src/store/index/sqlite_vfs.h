@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -8,7 +9,8 @@
 
 namespace ckptfs {
 
-// Carries one database's I/O through the OS seam, and keeps a checksum at the end of each page.
+// Carries one database's I/O through the OS seam, and checks every read: by a checksum at the end
+// of each page of the database, and by one in memory for each page of the WAL.
 // One process owns a store, so the WAL's shared memory and locks live on the heap. Thread-safe.
 // It must outlive the connections that use it.
 class SqliteVfs {
@@ -23,6 +25,11 @@ class SqliteVfs {
 
   // The error behind this thread's last failed SQLite I/O.
   static std::optional<Error> take_failure();
+
+  // To make or drop a table, SQLite moves a page away and then reads the place where it was, which
+  // may never have been written. While `change` runs on this thread, a page past the end of the
+  // file is therefore no sign that the file was cut short.
+  static void while_moving_pages(const std::function<void()>& change);
 
   struct Shared;
 

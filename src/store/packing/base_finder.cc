@@ -4,8 +4,9 @@
 #include <map>
 #include <set>
 
-#include "store/contents/packed_file.h"
-#include "store/packing/family_table.h"
+#include "store/blocks/packed_file.h"
+#include "store/index_view.h"
+#include "store/tables/family_table.h"
 
 namespace ckptfs {
 namespace {
@@ -41,12 +42,12 @@ uint64_t differing_bits(ByteView block, ByteView base) {
 }
 
 double bytes_of_stream(const BlockMap& map, size_t stream) {
-  return static_cast<double>(stream == map.filler() ? map.file_size() : map.runs()[stream].size);
+  return static_cast<double>(stream == map.filler() ? map.file_size() : map.extents()[stream].size);
 }
 
 class BaseFinder {
  public:
-  BaseFinder(Index& index, BlockDecoder& decoder, const NewFile& file)
+  BaseFinder(Index& index, BlockDecoder& decoder, const FileToPack& file)
       : index_(index), decoder_(decoder), file_(file), matches_(file.map.filler() + 1) {}
 
   Bases find() {
@@ -115,11 +116,10 @@ class BaseFinder {
     if (sources_.size() == kMostSources || std::ranges::count(sources_, id, &Source::id) > 0)
       return;
     try {
-      const auto db = index_.read();
-      Rows row = db->query("SELECT manifest FROM contents WHERE id = ?", {id});
-      if (!row.next() || row.blob(0).empty()) return;
-      Source source{id, preferred, Manifest::parse(row.blob(0))};
-      const auto keys = keys_of(read_layout(source.manifest, decoder_).regions);
+      std::optional<Manifest> manifest = IndexView(*index_.read()).manifest(id);
+      if (!manifest) return;
+      Source source{id, preferred, std::move(*manifest)};
+      const auto keys = keys_of(read_layout(source.manifest, decoder_.function()).regions);
       for (size_t stream = 0; stream < keys.size(); ++stream) {
         for (const uint32_t key : keys[stream]) {
           if (key != 0) source.stream_by_key.emplace(key, stream);
@@ -162,7 +162,7 @@ class BaseFinder {
     std::vector<Match> matches;
     for (size_t source = 0; source < sources_.size(); ++source) {
       const BlockMap& map = sources_[source].manifest.map;
-      if (map.runs().empty() && map.block_count() > 0) matches.push_back({source, map.filler()});
+      if (map.extents().empty() && map.block_count() > 0) matches.push_back({source, map.filler()});
     }
     return only_preferred(std::move(matches));
   }
@@ -197,7 +197,7 @@ class BaseFinder {
 
   size_t nearest_candidate(std::vector<size_t> streams) {
     std::ranges::stable_sort(streams, std::greater(), [&](size_t stream) {
-      return stream == file_.map.filler() ? 0 : file_.map.runs()[stream].size;
+      return stream == file_.map.filler() ? 0 : file_.map.extents()[stream].size;
     });
     std::vector<double> distances(matches_[streams.front()].size());
     size_t probed = 0;
@@ -229,7 +229,7 @@ class BaseFinder {
 
   Index& index_;
   BlockDecoder& decoder_;
-  const NewFile& file_;
+  const FileToPack& file_;
   std::vector<Source> sources_;
   std::set<uint64_t> seen_families_;
   ContentId newest_kin_ = 0;                 // of the file's own family
@@ -238,7 +238,7 @@ class BaseFinder {
 
 }  // namespace
 
-Bases find_bases(Index& index, BlockDecoder& decoder, const NewFile& file) {
+Bases find_bases(Index& index, BlockDecoder& decoder, const FileToPack& file) {
   return BaseFinder(index, decoder, file).find();
 }
 

@@ -1,17 +1,17 @@
 #pragma once
 
-#include "store/blocks/block_decoder.h"
-#include "store/contents/manifest.h"
+#include "store/blocks/manifest.h"
 #include "store/inode.h"
 #include "store/packing/signature.h"
+#include "store/packs/block_decoder.h"
 
 namespace ckptfs {
 
 // A file that is about to be packed. It borrows everything.
-struct NewFile {
+struct FileToPack {
   const ByteSource& bytes;
   const BlockMap& map;
-  const std::vector<RegionKeys>& keys;  // one for each run
+  const std::vector<RegionKeys>& keys;  // one for each extent
   const Signature& signature;
   std::vector<ContentId> recently_read;
   std::vector<ContentId> preferred;  // bases that the user asked for
@@ -25,6 +25,6 @@ struct Bases {
 
 // Chooses a predecessor for each tensor: candidates are found by name, type and shape, and the
 // nearest is picked by comparing content. A poor choice costs space, never data.
-Bases find_bases(Index& index, BlockDecoder& decoder, const NewFile& file);
+Bases find_bases(Index& index, BlockDecoder& decoder, const FileToPack& file);
 
 }  // namespace ckptfs

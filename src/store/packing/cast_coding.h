@@ -1,7 +1,7 @@
 #pragma once
 
-#include "store/blocks/block_writer.h"
 #include "store/packing/cast_finder.h"
+#include "store/packs/block_writer.h"
 
 namespace ckptfs {
 

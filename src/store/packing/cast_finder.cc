@@ -5,7 +5,6 @@
 #include <unordered_map>
 
 #include "codec/cast.h"
-#include "store/names/names.h"
 
 namespace ckptfs {
 namespace {
@@ -13,8 +12,8 @@ namespace {
 constexpr size_t kNeighbours = 64;  // on each side, in the order of writing
 // A packed file has to be decoded to be searched, so only the nearest few are.
 constexpr size_t kMostPackedNeighbours = 4;
-constexpr size_t kWindow = 32;                        // values compared to call it a match
-constexpr uint64_t kSmallestCast = kSmallestRun / 2;  // 16-bit values
+constexpr size_t kWindow = 32;                           // values compared to call it a match
+constexpr uint64_t kSmallestCast = kSmallestExtent / 2;  // 16-bit values
 // A flat partition's length is unrelated to the tensors in it, and it is searched at every offset.
 constexpr uint64_t kSmallestFlatPartition = 4096;
 constexpr size_t kFilterBits = 20;
@@ -41,21 +40,18 @@ bool may_be_master(const formats::Region& region) {
 
 // The same folder, or one inside the other: DeepSpeed's files lie a level below the model's.
 std::vector<ContentId> neighbours_of(Db& db, ContentId id) {
+  const IndexView index(db);
   const auto folder_of = [&](ContentId content) {
-    const Ino ino = db.number("SELECT id FROM inodes WHERE content = ? AND links > 0", {content});
-    return names::parent_of(db, ino);
+    const std::vector<Ino> holders = index.holders_of(content);
+    return holders.empty() ? 0 : index.parent_of(holders.front());
   };
   const Ino folder = folder_of(id);
   if (folder == 0) return {};
-  const Ino above = names::parent_of(db, folder);
-  std::vector<ContentId> near = db.numbers(
-      "SELECT id FROM contents WHERE id BETWEEN ?1 - ?2 AND ?1 + ?2 AND id != ?1 AND size >= ?3 "
-      "AND (staged OR format != '') ORDER BY abs(id - ?1)",
-      {id, kNeighbours, 2 * kSmallestCast});
+  const Ino above = index.parent_of(folder);
+  std::vector<ContentId> near = content_table::near(db, id, kNeighbours, 2 * kSmallestCast);
   std::erase_if(near, [&](ContentId other) {
     const Ino there = folder_of(other);
-    return there == 0 ||
-           (there != folder && there != above && names::parent_of(db, there) != folder);
+    return there == 0 || (there != folder && there != above && index.parent_of(there) != folder);
   });
   return near;
 }
@@ -222,8 +218,8 @@ std::vector<Member> members_around(Core& core, const Member& own) {
   for (const ContentId id : neighbours) {
     Member member{.content = core.contents.open(id)};
     member.is_staged = !member.content->manifest();
-    if (member.content->is_open() || (!member.is_staged && packed == kMostPackedNeighbours))
-      continue;
+    if (member.content->is_open() || member.content->needs_fetch()) continue;
+    if (!member.is_staged && packed == kMostPackedNeighbours) continue;
     member.layout = member.content->layout();
     // Staged files all join, since one block can come from two ranks' partitions.
     if (!member.is_staged) {

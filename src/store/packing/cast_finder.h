@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "store/core.h"
+#include "store/core/core.h"
 
 namespace ckptfs {
 

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "store/names/history.h"
 #include "store/packing/cast_coding.h"
-#include "store/packing/family_table.h"
+#include "store/tables/family_table.h"
 
 namespace ckptfs {
 namespace {
@@ -66,21 +65,21 @@ void PackBatch::code(CodedFile& file, std::vector<ContentId> preferred_bases) {
   if (preferred_bases.empty() && file.untouched.ranges.total() > size / 2) {
     preferred_bases.push_back(file.untouched.id);
   }
+  file.flaw = content.flaw();
   if (content.generation() != file.generation) fail(ERANGE, "the file changed");
-  file.flaw = content.flaw_given(layout);
-  std::erase_if(layout.regions, [](const auto& region) { return region.size < kSmallestRun; });
-  std::vector<Run> runs;
+  std::erase_if(layout.regions, [](const auto& region) { return region.size < kSmallestExtent; });
+  std::vector<Extent> extents;
   for (const auto& region : layout.regions)
-    runs.push_back({region.offset, region.size, region.dtype});
+    extents.push_back({region.offset, region.size, region.dtype});
   file.manifest = std::make_shared<Manifest>(
-      Manifest{.map = BlockMap(size, std::move(runs)), .unwritten = content.unwritten()});
+      Manifest{.map = BlockMap(size, std::move(extents)), .unwritten = content.unwritten()});
   Manifest& manifest = *file.manifest;
 
   const std::vector<RegionKeys> keys = keys_of(layout.regions);
   std::optional<Signature> signature;
   Bases bases;
   if (!keys.empty() || size >= kSmallestFollower) {
-    const auto path = history::path_of_content(*core_.index.read(), content.id());
+    const auto path = core_.read().path_of_content(content.id());
     signature = signature_of(content, layout.regions, keys, path.value_or(""));
     bases = find_bases(core_.index, core_.decoder,
                        {content, manifest.map, keys, *signature, core_.contents.recently_read(),
@@ -90,15 +89,13 @@ void PackBatch::code(CodedFile& file, std::vector<ContentId> preferred_bases) {
   put_layout(manifest, layout, bases);
 
   // From here the next file of the batch can follow this one, though readers still use staging.
-  const Bytes serialized = manifest.serialize();
+
   const std::string problem =
       layout.problem.empty() && layout.tensors.empty() && !layout.format.empty()
           ? "it holds no tensors"
           : layout.problem;
   writer_.publish([&](Db& db) {
-    db.run(
-        "UPDATE contents SET format = ?, problem = ?, predecessor = ?, manifest = ? WHERE id = ?",
-        {layout.format, problem, bases.main, serialized, content.id()});
+    content_table::set_coded(db, content.id(), layout.format, problem, bases.main, manifest);
     if (signature) family_table::enrol(db, content.id(), *signature, keys);
   });
 }
@@ -168,24 +165,21 @@ void PackBatch::put_layout(Manifest& manifest, const formats::Layout& layout, co
 
 void PackBatch::require_space() const {
   // The other half of the reserve is for collection and the index.
-  const DiskSpace space = core_.os().space(core_.folder.path());
-  if (space.available < Core::reserve(space) / 2) {
+  const DiskSpace space = core_.space();
+  if (space.available < disk_reserve(space) / 2) {
     fail(ENOSPC, "the disk is too full to pack it; delete something and it will be tried again");
   }
 }
 
 void PackBatch::commit() {
   writer_.seal([&](Db& db) {
-    std::erase_if(coded_, [](const CodedFile& file) {
-      return !file.content->seal_if_unchanged(file.generation);
+    std::erase_if(coded_, [&](const CodedFile& file) {
+      // Unpacked history can be dropped just as packing takes it up.
+      return !content_table::staged_row(db, file.content->id()) ||
+             !file.content->staged()->seal_if_unchanged(db, file.generation);
     });
     for (const CodedFile& file : coded_) {
-      db.run(
-          "UPDATE contents SET size = ?, flaw = ?, staged = 0, sealed = 1, parent = 0, writing = "
-          "0, "
-          "written = NULL, synced = NULL WHERE id = ?",
-          {file.manifest->map.file_size(), static_cast<int>(file.flaw), file.content->id()});
-      block_table::add_uses(db, file.manifest->all_blocks(), 1);
+      content_table::set_packed(db, file.content->id(), *file.manifest, file.flaw);
     }
   });
   const std::vector<CodedFile> packed = std::exchange(coded_, {});

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "store/blocks/block_writer.h"
-#include "store/core.h"
+#include "store/core/core.h"
 #include "store/packing/base_finder.h"
 #include "store/packing/cast_finder.h"
 #include "store/packing/predictor.h"
+#include "store/packs/block_writer.h"
 
 namespace ckptfs {
 

@@ -87,9 +87,9 @@ struct Predictor::Fit {
 
 struct Predictor::Tensor {
   size_t stream = 0;
-  std::mutex mutex;
-  std::shared_ptr<Fit> fit;
-  size_t misses = 0;
+  Mutex mutex;
+  std::shared_ptr<Fit> fit GUARDED_BY(mutex);
+  size_t misses GUARDED_BY(mutex) = 0;
 };
 
 // Neighbouring blocks of a tensor and their bases, joined.
@@ -149,7 +149,7 @@ ChainView Predictor::base_in(ChainView chain, Reach reach) {
 // Blocks are coded roughly in order, so only the latest tensors need their factors in memory.
 std::shared_ptr<Predictor::Tensor> Predictor::tensor_of(size_t block) {
   const size_t stream = map_.describe(block).stream;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const std::shared_ptr<Tensor>& tensor : recent_) {
     if (tensor->stream == stream) return tensor;
   }
@@ -162,7 +162,7 @@ std::shared_ptr<Predictor::Tensor> Predictor::tensor_of(size_t block) {
 // High ranks give no hint, and finding them takes a second decode. So each miss in a file makes
 // the next look four times as rare.
 bool Predictor::is_worth_a_look(bool has_hint) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const bool is_due = ++passed_ >= size_t{1} << std::min<size_t>(2 * misses_, 20);
   if (is_due) passed_ = 0;
   return is_due || (has_hint && misses_ < kMostMissesOnHints);
@@ -176,7 +176,7 @@ void Predictor::try_scaled(Job& job) {
 
 void Predictor::try_low_rank(Job& job, bool has_hint) {
   const std::shared_ptr<Tensor> tensor = tensor_of(job.block);
-  std::unique_lock lock(tensor->mutex);
+  Lock lock(tensor->mutex);
   // Stacked matrices, such as a fused query, key and value, have a factor each.
   for (std::shared_ptr<Fit> tried; tensor->fit != tried;) {
     tried = tensor->fit;
@@ -201,7 +201,7 @@ void Predictor::try_low_rank(Job& job, bool has_hint) {
     tensor->misses = 0;
     break;
   }
-  const std::lock_guard counts(mutex_);
+  const Lock counts(mutex_);
   misses_ = paid ? 0 : misses_ + 1;
 }
 
@@ -240,8 +240,8 @@ bool Predictor::try_fit(Job& job, Fit& fit) {
   double owed = 0;
   if (fit.id == 0) {
     // The blocks that follow will share the price of the factor.
-    const Run& run = map_.runs()[map_.describe(job.block).stream];
-    const uint64_t rest = run.offset + run.size - map_.ranges(job.block).front().begin;
+    const Extent& extent = map_.extents()[map_.describe(job.block).stream];
+    const uint64_t rest = extent.offset + extent.size - map_.ranges(job.block).front().begin;
     owed = static_cast<double>(factor.size()) * size / static_cast<double>(rest);
   }
   if (!job.offer(fit.factor.encode(job.update(fit.reach)), fit.reach, factor, owed)) return false;

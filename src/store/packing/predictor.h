@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "store/blocks/block_writer.h"
-#include "store/core.h"
+#include "store/core/core.h"
+#include "store/packs/block_writer.h"
 
 namespace ckptfs {
 
@@ -43,10 +43,11 @@ class Predictor {
   const BlockMap& map_;
   const std::span<const BlockId> predecessors_;
 
-  std::mutex mutex_;
-  std::deque<std::shared_ptr<Tensor>> recent_;
-  size_t misses_ = 0;  // fits that came to nothing since the last that paid
-  size_t passed_ = 0;  // chances to fit that were let go since the last one taken
+  Mutex mutex_;
+  std::deque<std::shared_ptr<Tensor>> recent_ GUARDED_BY(mutex_);
+  size_t misses_ GUARDED_BY(mutex_) = 0;  // fits that came to nothing since the last that paid
+  size_t passed_ GUARDED_BY(mutex_) =
+      0;  // chances to fit that were let go since the last one taken
 };
 
 }  // namespace ckptfs

@@ -33,6 +33,16 @@ void drop_prefix(std::string_view& name) {
   name = stop != std::string_view::npos && name[stop] == '.' ? name.substr(stop + 1) : "";
 }
 
+// Zarr calls the chunks of every array 0.0 or c/0/0, so it takes the folder to tell them apart.
+std::string_view telling_name_of(std::string_view path) {
+  std::string_view above = path;
+  while (base_name(above).find_first_not_of("0123456789.c") == std::string_view::npos &&
+         !parent_path(above).empty()) {
+    above = parent_path(above);
+  }
+  return path.substr(above.size() - base_name(above).size());
+}
+
 void take_sample(const ByteSource& file, const formats::Region& region, size_t number,
                  uint8_t* out) {
   const size_t width = size_of(region.dtype);
@@ -93,7 +103,7 @@ Signature signature_of(const ByteSource& file, const std::vector<formats::Region
   uint64_t family = regions.empty() ? mix(std::bit_width(file.size()), 1) : 0;
   for (const RegionKeys& region : keys) family += mix(region[0], 0);
   Signature signature{.family = (family & kFamilyMask) | 1,
-                      .name_key = key_from(hash64(base_name(path)))};
+                      .name_key = key_from(hash64(telling_name_of(path)))};
   std::vector<formats::Region> sampled = worth_sampling(regions, keys);
   if (sampled.empty()) sampled.push_back({.size = file.size()});
   signature.sketch.resize(kSamples * kSampleBytes);

@@ -3,39 +3,29 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "store/blocks/block_writer.h"
-#include "store/names/names.h"
-#include "store/packing/family_table.h"
+#include "store/packs/block_writer.h"
+#include "store/tables/family_table.h"
+#include "store/tables/feed_table.h"
+#include "store/tables/names.h"
 #include "store/upkeep/rebase.h"
 
 namespace ckptfs {
 namespace {
 
-// Keeps each transaction short, for the writers that wait behind it and for a full disk.
-constexpr size_t kRowsPerTransaction = 512;
 constexpr uint64_t kRoutineDeadPercent = 20;
 constexpr uint64_t kThoroughDeadPercent = 1;
+
+// Keeps each transaction short, for the writers that wait behind it. On a full disk it must also
+// fit in the room that the index's log has.
+size_t rows_at_once(const Core& core) {
+  return core.folder.has_ballast() ? 512 : 8;
+}
 
 void in_slices(std::span<const uint64_t> ids, size_t most,
                const std::function<void(std::span<const uint64_t>)>& action) {
   for (size_t first = 0; first < ids.size(); first += most) {
     action(ids.subspan(first, std::min(most, ids.size() - first)));
   }
-}
-
-constexpr std::string_view kUnusedContent =
-    "NOT EXISTS (SELECT 1 FROM inodes WHERE content = contents.id) AND "
-    "id NOT IN (SELECT parent FROM contents WHERE staged)";
-
-void erase_content(Db& db, ContentId id) {
-  std::vector<BlockId> blocks;
-  if (Rows row = db.query(
-          "SELECT manifest FROM contents WHERE id = ? AND NOT staged AND remote IS NULL", {id});
-      row.next()) {
-    blocks = Manifest::parse(row.blob(0)).all_blocks();
-  }
-  block_table::add_uses(db, std::move(blocks), -1);
-  db.run("DELETE FROM contents WHERE id = ?", {id});
 }
 
 }  // namespace
@@ -64,14 +54,15 @@ void Collector::collect(Effort effort, const Heartbeat& heartbeat) {
     rewrite([&] {
       rebase_survivors(core_, effort == Effort::thorough, fruitless_rebases_, heartbeat, [&] {
         sweep();
-        const DiskSpace space = core_.os().space(core_.folder.path());
-        if (space.available < 2 * Core::reserve(space)) compact();
+        const DiskSpace space = core_.space();
+        if (space.available < 2 * disk_reserve(space)) compact();
       });
       core_.index.write([](Db& db) { db.set_setting("rebase_due", 0); });
     });
   }
   compact();
   if (out_of_space) std::rethrow_exception(out_of_space);
+  core_.index.write(feed_table::trim);
 }
 
 void Collector::release_files() {
@@ -89,20 +80,32 @@ void Collector::release_files() {
   core_.contents.remove_stray_files();
 }
 
+void Collector::release_staged(const std::vector<ContentId>& contents) {
+  erase_nameless_inodes();
+  in_slices(contents, rows_at_once(core_), [&](std::span<const ContentId> slice) {
+    core_.index.write([&](Db& db) {
+      for (const ContentId id : slice) {
+        if (!core_.contents.find_held(id) && content_table::staged_row(db, id) &&
+            content_table::is_unused(db, id)) {
+          content_table::erase(db, id);
+        }
+      }
+    });
+  });
+  core_.contents.remove_stray_files();
+}
+
 void Collector::erase_nameless_inodes() {
-  constexpr std::string_view kNameless =
-      "links = 0 AND NOT EXISTS (SELECT 1 FROM history WHERE inode = inodes.id)";
-  std::vector<Ino> nameless =
-      core_.index.read()->numbers(fmt::format("SELECT id FROM inodes WHERE {}", kNameless));
+  std::vector<Ino> nameless = names_table::nameless(*core_.index.read());
   if (std::erase_if(nameless, [&](Ino ino) { return core_.pins.is_pinned(ino); }) > 0) {
     waiting_for_readers_ = true;
   }
-  const std::string recheck = fmt::format("SELECT 1 FROM inodes WHERE id = ? AND {}", kNameless);
-  in_slices(nameless, kRowsPerTransaction, [&](std::span<const Ino> slice) {
-    const std::lock_guard gate(core_.pins.gate());
+
+  in_slices(nameless, rows_at_once(core_), [&](std::span<const Ino> slice) {
+    const WriteLock gate(core_.pins.gate);
     core_.index.write([&](Db& db) {
       for (const Ino ino : slice) {
-        if (!core_.pins.is_pinned(ino) && db.number(recheck, {ino}) != 0) names::erase(db, ino);
+        if (!core_.pins.is_pinned(ino)) names_table::erase_if_nameless(db, ino);
       }
     });
   });
@@ -110,17 +113,15 @@ void Collector::erase_nameless_inodes() {
 
 bool Collector::erase_unused_contents() {
   // Only one who holds a content can give it a new reference, so the check after that one stands.
-  std::vector<ContentId> unused =
-      core_.index.read()->numbers(fmt::format("SELECT id FROM contents WHERE {}", kUnusedContent));
+  std::vector<ContentId> unused = content_table::unused(*core_.index.read());
   if (std::erase_if(unused, [&](ContentId id) { return core_.contents.find_held(id); }) > 0) {
     waiting_for_readers_ = true;
   }
-  const std::string recheck =
-      fmt::format("SELECT 1 FROM contents WHERE id = ? AND {}", kUnusedContent);
+
   in_slices(unused, 8, [&](std::span<const ContentId> slice) {
     core_.index.write([&](Db& db) {
       for (const ContentId id : slice) {
-        if (db.number(recheck, {id}) != 0) erase_content(db, id);
+        if (content_table::is_unused(db, id)) content_table::erase(db, id);
       }
     });
   });
@@ -130,34 +131,27 @@ bool Collector::erase_unused_contents() {
 void Collector::erase_unused_blocks() {
   // Each round frees the bases of the one before.
   while (true) {
-    const std::vector<BlockId> unused = core_.index.read()->numbers(
-        "SELECT id FROM blocks AS b WHERE uses = 0 "
-        "AND NOT EXISTS (SELECT 1 FROM blocks WHERE base = b.id AND base != 0) "
-        "AND NOT EXISTS (SELECT 1 FROM blocks WHERE extra = b.id AND extra != 0)");
+    const std::vector<BlockId> unused = block_table::unneeded(*core_.index.read());
     if (unused.empty()) return;
-    in_slices(unused, kRowsPerTransaction, [&](std::span<const BlockId> slice) {
+    in_slices(unused, rows_at_once(core_), [&](std::span<const BlockId> slice) {
       core_.index.write([&](Db& db) {
-        for (const BlockId id : slice) {
-          block_table::erase(db, block_table::get(db, id));
-          db.run("DELETE FROM remote_blocks WHERE block = ?", {id});
-        }
+        for (const BlockId id : slice) block_table::erase(db, block_table::get(db, id));
       });
     });
   }
 }
 
 void Collector::remove_empty_packs() {
-  const std::vector<PackId> empty = core_.index.read()->numbers(
-      "SELECT id FROM packs WHERE size > 0 AND "
-      "NOT EXISTS (SELECT 1 FROM blocks WHERE pack = packs.id)");
+  const std::vector<PackId> empty = pack_table::without_blocks(*core_.index.read());
   if (empty.empty()) return;
   core_.index.write([&](Db& db) {
-    for (const PackId id : empty) db.run("DELETE FROM packs WHERE id = ?", {id});
+    for (const PackId id : empty) pack_table::erase(db, id);
   });
   // No state that a crash can bring back may still need them.
   core_.index.sync();
   for (const PackId id : empty) {
     core_.os().remove(core_.folder.pack(id));
+    core_.os().remove(core_.folder.parity(id));
     core_.packs.close(id);
   }
 }
@@ -165,9 +159,7 @@ void Collector::remove_empty_packs() {
 void Collector::compact_packs(Effort effort, const Heartbeat& heartbeat) {
   const uint64_t percent = effort == Effort::thorough ? kThoroughDeadPercent : kRoutineDeadPercent;
   // The emptiest first: they need the least room and give back the most.
-  const std::vector<PackId> wasteful = core_.index.read()->numbers(
-      "SELECT id FROM packs WHERE size > 0 AND dead * 100 >= size * ? ORDER BY size - dead",
-      {percent});
+  const std::vector<PackId> wasteful = pack_table::wasteful(*core_.index.read(), percent);
   if (wasteful.empty()) return;
   const uint64_t target = core_.pack_target();
   BlockWriter writer(core_.folder, core_.index, core_.packs, target);

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <set>
 
-#include "store/core.h"
+#include "store/upkeep/rebase.h"
 
 namespace ckptfs {
 
@@ -19,6 +20,9 @@ class Collector {
   explicit Collector(Core& core) : core_(core) {}
 
   void collect(Effort effort, const Heartbeat& heartbeat);
+  // Frees those of these staged contents that nothing needs. It touches no block, so any thread may
+  // call it at any time.
+  void release_staged(const std::vector<ContentId>& contents);
   // Whether files were left only because they are still open somewhere.
   bool is_waiting_for_readers() const { return waiting_for_readers_; }
 
@@ -31,8 +35,8 @@ class Collector {
   void compact_packs(Effort effort, const Heartbeat& heartbeat);
 
   Core& core_;
-  bool waiting_for_readers_ = false;
-  std::set<std::pair<BlockId, uint64_t>> fruitless_rebases_;
+  std::atomic<bool> waiting_for_readers_ = false;
+  FruitlessRebases fruitless_rebases_;
 };
 
 }  // namespace ckptfs

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/log.h"
-#include "store/blocks/block_writer.h"
+#include "store/packs/block_writer.h"
 
 namespace ckptfs {
 namespace {
@@ -102,15 +102,13 @@ class Rebaser {
 
 }  // namespace
 
-void rebase_survivors(Core& core, bool thorough, std::set<std::pair<BlockId, uint64_t>>& fruitless,
+void rebase_survivors(Core& core, bool thorough, FruitlessRebases& fruitless,
                       const Heartbeat& heartbeat, const std::function<void()>& after_commit) {
-  const std::vector<BlockId> tops = core.index.read()->numbers(
-      "SELECT id FROM blocks AS b WHERE uses = 0 AND "
-      "NOT EXISTS (SELECT 1 FROM blocks WHERE id = b.base AND uses = 0) ORDER BY id");
-  std::erase_if(fruitless, [&](const auto& tried) {
+  const std::vector<BlockId> tops = block_table::unused_tops(*core.index.read());
+  std::erase_if(*fruitless.lock(), [&](const auto& tried) {
     return thorough || !std::ranges::binary_search(tops, tried.first);
   });
-  std::mutex mutex;
+
   for (size_t next = 0; next < tops.size();) {
     {
       BlockWriter writer(core.folder, core.index, core.packs, core.pack_target());
@@ -122,10 +120,9 @@ void rebase_survivors(Core& core, bool thorough, std::set<std::pair<BlockId, uin
           if (!top) return;
           const DeadGroup group = dead_group(*core.index.read(), *top);
           const std::pair attempt(top->id, group.bytes());
-          if (const std::lock_guard lock(mutex); fruitless.contains(attempt)) return;
+          if (fruitless.lock()->contains(attempt)) return;
           if (!rebaser.is_promising(group) || rebaser.rebase(group, heartbeat)) return;
-          const std::lock_guard lock(mutex);
-          fruitless.insert(attempt);
+          fruitless.lock()->insert(attempt);
         } catch (const Error& error) {
           if (!error.is_damage()) throw;
           log_error(fmt::format("not re-basing: {}", error.what()));

@@ -2,32 +2,31 @@
 
 #include <algorithm>
 
-#include "store/names/history.h"
-#include "store/names/names.h"
+#include "store/tables/names.h"
 
 namespace ckptfs {
 namespace {
 
 // Nothing while the content is staged: a version counts only once it is known whole and durable.
-std::optional<bool> is_complete(Db& db, ContentId content) {
-  Rows row = db.query("SELECT staged, flaw FROM contents WHERE id = ?", {content});
-  if (!row.next()) return false;
-  return row.number(0) != 0 ? std::nullopt : std::optional(row.number(1) == 0);
+std::optional<bool> is_complete(const IndexView& index, ContentId id) {
+  const std::optional<ContentInfo> content = index.content(id);
+  if (content && content->state == ContentInfo::State::staged) return std::nullopt;
+  return content && content->flaw == Flaw::none;
 }
 
 struct Verdicts {
-  std::vector<history::Entry> expired;
-  std::vector<history::Entry> incomplete;  // and not yet in the trash
-  std::vector<history::Entry> spare;       // kept, unless space is short
+  std::vector<HistoryEntry> expired;
+  std::vector<HistoryEntry> incomplete;  // and not yet in the trash
+  std::vector<HistoryEntry> spare;       // kept, unless space is short
 };
 
 // `entries` are of one path, oldest first.
-void judge_path(Db& db, std::span<const history::Entry> entries, const Retention& retention,
-                Time now, Verdicts& verdicts) {
-  const bool has_versions = std::ranges::count(entries, 0, &history::Entry::trashed) > 0;
-  const auto current = has_versions ? names::resolve(db, entries.front().path) : std::nullopt;
+void judge_path(const IndexView& index, std::span<const HistoryEntry> entries,
+                const Retention& retention, Time now, Verdicts& verdicts) {
+  const bool has_versions = std::ranges::count(entries, 0, &HistoryEntry::trashed) > 0;
+  const auto current = has_versions ? index.resolve(entries.front().path) : std::nullopt;
   // Until the file at the path is whole, the version before it is the only good copy.
-  bool is_needed = current && !is_complete(db, current->content).value_or(false);
+  bool is_needed = current && !is_complete(index, current->content).value_or(false);
   uint32_t kept = 0;
   for (auto entry = entries.end(); entry != entries.begin();) {
     --entry;  // newest first
@@ -36,7 +35,7 @@ void judge_path(Db& db, std::span<const history::Entry> entries, const Retention
           .push_back(*entry);
       continue;
     }
-    const std::optional<bool> complete = is_complete(db, names::get(db, entry->ino).content);
+    const std::optional<bool> complete = is_complete(index, index.get(entry->ino).content);
     if (!complete) continue;
     if (!*complete) {
       verdicts.incomplete.push_back(*entry);
@@ -49,34 +48,89 @@ void judge_path(Db& db, std::span<const history::Entry> entries, const Retention
 }
 
 Verdicts judge_history(Core& core, Time now) {
-  const auto db = core.index.read();
-  const std::vector<history::Entry> entries = history::below(*db, "");
+  const IndexView index = core.read();
+  const std::vector<HistoryEntry> entries = index.history_below("");
   Verdicts verdicts;
   for (auto first = entries.begin(); first != entries.end();) {
     const auto last = std::find_if(first, entries.end(),
                                    [&](const auto& entry) { return entry.path != first->path; });
-    judge_path(*db, {first, last}, core.retention, now, verdicts);
+    judge_path(index, {first, last}, core.retention, now, verdicts);
     first = last;
   }
   return verdicts;
 }
 
-void drop_entries(Core& core, std::span<const history::Entry> entries) {
+void drop_entries(Core& core, std::span<const HistoryEntry> entries) {
   // On a full disk, only a small transaction fits.
   constexpr size_t kMostAtOnce = 256;
   while (!entries.empty()) {
     const auto slice = entries.first(std::min(kMostAtOnce, entries.size()));
     entries = entries.subspan(slice.size());
-    core.index.write([&](Db& db) {
-      for (const auto& entry : slice) {
-        // A version that went to the trash meanwhile starts its time there.
-        db.run("DELETE FROM history WHERE id = ? AND trashed = ?", {entry.id, entry.trashed});
-      }
+    core.write([&](Transaction& index) {
+      for (const auto& entry : slice) index.forget(entry);
     });
   }
 }
 
+// Null unless the inode holds a complete file, staged or not.
+std::shared_ptr<Content> complete_content(Core& core, Ino ino) {
+  const ContentId id = core.read().find(ino).value_or(Inode()).content;
+  try {
+    std::shared_ptr<Content> content = core.contents.open(id);
+    // Judging an edit of a remote file could mean a fetch.
+    const bool is_unknown = content->staged() && content->needs_fetch();
+    return !is_unknown && content->flaw() == Flaw::none ? content : nullptr;
+  } catch (const Error& error) {
+    if (error.code() != ENOENT) throw;
+    return nullptr;
+  }
+}
+
+// Those of `wanted` at one path that may go. What stands in for them is first made durable.
+std::vector<HistoryEntry> early_drops_at(Core& core, const std::string& path,
+                                         const std::set<uint64_t>& wanted) {
+  const std::optional<Inode> current = core.read().resolve(path);
+  std::vector<HistoryEntry> newest_first = core.read().history_at(path);
+  std::ranges::reverse(newest_first);
+  std::vector<std::shared_ptr<Content>> successors;
+  if (auto whole = current ? complete_content(core, current->ino) : nullptr) {
+    successors.push_back(std::move(whole));
+  }
+  uint32_t kept = 0;
+  std::vector<HistoryEntry> drops;
+  for (const HistoryEntry& entry : newest_first) {
+    const bool is_version = entry.trashed == 0;
+    const bool has_place =
+        (current && successors.empty()) || (is_version && kept < core.retention.keep);
+    if (auto whole = has_place ? complete_content(core, entry.ino) : nullptr) {
+      successors.push_back(std::move(whole));
+      kept += is_version ? 1 : 0;
+    } else if (wanted.contains(entry.id)) {
+      drops.push_back(entry);
+    }
+  }
+  if (drops.empty()) return drops;
+  for (const auto& content : successors) {
+    const auto staged = content->staged();
+    if (staged && !staged->is_durable()) staged->make_durable(false);
+  }
+  return drops;
+}
+
 }  // namespace
+
+bool drop_early(Core& core, const std::set<uint64_t>& entries) {
+  std::set<std::string> paths;
+  for (const auto& file : content_table::unpacked_history(*core.index.read())) {
+    if (entries.contains(file.entry)) paths.insert(file.path);
+  }
+  std::vector<HistoryEntry> drops;
+  for (const std::string& path : paths) {
+    std::ranges::move(early_drops_at(core, path, entries), std::back_inserter(drops));
+  }
+  drop_entries(core, drops);
+  return !drops.empty();
+}
 
 Time expire_history(Core& core) {
   const Time now = core.os().now();
@@ -85,20 +139,17 @@ Time expire_history(Core& core) {
   if (core.retention.trash == 0) {
     drop_entries(core, verdicts.incomplete);
   } else if (!verdicts.incomplete.empty()) {
-    core.index.write([&](Db& db) {
-      for (const auto& entry : verdicts.incomplete) {
-        db.run("UPDATE history SET trashed = ? WHERE id = ?", {now, entry.id});
-      }
+    core.write([&](Transaction& index) {
+      for (const auto& entry : verdicts.incomplete) index.move_to_trash(entry, now);
     });
   }
-  const auto oldest = static_cast<Time>(
-      core.index.read()->number("SELECT min(trashed) FROM history WHERE trashed != 0"));
+  const Time oldest = names_table::oldest_trash(*core.index.read());
   return oldest == 0 ? 0 : oldest + std::min(core.retention.trash, INT64_MAX - oldest);
 }
 
 bool shed_history(Core& core, bool all) {
   Verdicts verdicts = judge_history(core, core.os().now());
-  std::vector<history::Entry>& spare = verdicts.spare;
+  std::vector<HistoryEntry>& spare = verdicts.spare;
   std::ranges::sort(spare, {},
                     [](const auto& entry) { return std::pair(entry.trashed == 0, entry.id); });
   if (!all) {

@@ -1,9 +1,11 @@
 #pragma once
 
-// Decides which rows of history go. Their space comes back with the next collection. For one
-// thread at a time, and never beside collection.
+// Decides which rows of history go. Their space comes back with the next collection. Except for
+// drop_early(), it is for one thread at a time, and never beside collection.
 
-#include "store/core.h"
+#include <set>
+
+#include "store/core/core.h"
 
 namespace ckptfs {
 
@@ -14,5 +16,9 @@ Time expire_history(Core& core);
 // Drops the oldest history, trash before versions: all of it, or about half. It spares the last
 // complete version of a file that is now incomplete. False if there was nothing to drop.
 bool shed_history(Core& core, bool all);
+
+// Drops these rows of history without waiting for anything to be packed. It spares the versions to
+// keep, and the last complete version of a file that is now incomplete. False if it dropped none.
+bool drop_early(Core& core, const std::set<uint64_t>& entries);
 
 }  // namespace ckptfs

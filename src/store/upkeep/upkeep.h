@@ -1,17 +1,14 @@
 #pragma once
 
-#include <condition_variable>
-#include <map>
-
-#include "store/packing/packer.h"
-#include "store/status.h"
-#include "store/upkeep/collector.h"
+#include "store/upkeep/free_space.h"
+#include "store/upkeep/overload.h"
+#include "store/upkeep/remote_bases.h"
+#include "store/upkeep/scrubber.h"
 
 namespace ckptfs {
 
-// Runs a store's background work: making files durable, packing and collecting. Packing and
-// collection take turns, so a block is never deleted while a new file is coming to rely on it.
-// Thread-safe.
+// Decides when files are made durable, fetched, packed, collected and checked: in the background,
+// or at once for a caller who waits. Thread-safe.
 class Upkeep {
  public:
   explicit Upkeep(Core& core);
@@ -23,55 +20,52 @@ class Upkeep {
   // After a writer has closed a file.
   void wake();
 
-  // Packs every closed file and makes all durable, or throws what prevents it.
+  // See Store for these three.
   void sync(const Progress& progress);
+  void pack(std::vector<ContentId> contents, const Progress& progress);
   void collect(bool drop_history, const Progress& progress);
-  // Runs `work` while no block is added, moved or deleted.
-  void while_paused(const std::function<void()>& work);
 
+  BlockLock& block_lock() { return lock_; }
   Packer& packer() { return packer_; }
-  bool is_throttling() const;
+  Mender& mender() { return mender_; }
+  const FreeSpace& free_space() const { return free_space_; }
   std::vector<std::string> errors();
 
  private:
-  class Turn;
-
-  void stand_back_for_writers(std::atomic<Time>& patience);
-  void run_packing_loop();
-  void run_durability_loop();
-  // False once the store is closing.
-  bool rest(Time duration, bool wakeable);
-  void attempt(const std::string& activity, const std::function<void()>& work);
-  void pack(const Heartbeat& heartbeat, bool retry);
+  void pack_now(const std::vector<ContentId>& staged, const Progress& progress,
+                const std::function<void(const Heartbeat&)>& then);
+  void fetch(const std::vector<ContentId>& staged, const std::function<void()>& check);
+  Time background_step();
+  void pack_backlog(const std::vector<ContentId>& staged, const Heartbeat& heartbeat);
+  bool is_quiet() const;
+  bool wait_for_quiet();
+  void stand_back_for_writers();
   void tidy(const Heartbeat& heartbeat);
-  bool make_room(uint64_t wanted, const Heartbeat& heartbeat);
-  void review_space(uint64_t bytes);
-  uint64_t backlog();
-  void keep_ballast();
 
   Core& core_;
+  ErrorList errors_;
+  BlockLock lock_;
   Packer packer_;
-
-  std::timed_mutex turn_mutex_;
   Collector collector_;
-  uint64_t tidied_commits_ = UINT64_MAX;
-  Time next_expiry_ = 0;
-  std::atomic<int> waiting_turns_ = 0;
-  std::atomic<uint64_t> bytes_worked_ = 0;
-
-  std::atomic<int64_t> write_allowance_ = 0;  // until free space is looked at again
+  FreeSpace free_space_;
+  Overload overload_;
+  RemoteBases remote_bases_;
+  Mender mender_;
+  Scrubber scrubber_;  // for the scrubbing thread only
   std::atomic<Time> last_write_ = 0;
-  std::atomic<Time> last_throttled_ = 0;
-  std::atomic<int> throttled_writers_ = 0;
+  std::atomic<Time> patience_;  // how much longer background packing will wait for writers
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool woken_ = true;
-  std::atomic<bool> closing_ = false;
-  std::map<std::string, std::string> errors_;  // by activity
+  // For the packing thread only.
+  uint64_t tidied_commits_ = UINT64_MAX;
+  Time packed_at_ = 0;
+  Time tidied_at_;
+  Time tidy_pause_;
+  Time next_expiry_ = 0;
 
-  std::thread packing_thread_;
-  std::thread durability_thread_;
+  RepeatingTask packing_;
+  RepeatingTask syncing_;
+  RepeatingTask fetching_;
+  RepeatingTask scrubbing_;
 };
 
 }  // namespace ckptfs

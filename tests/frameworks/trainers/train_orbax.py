@@ -30,8 +30,28 @@ def manager_of(folder):
     )
 
 
+def save_raw(folder):
+    """The recipe of docs/frameworks.md, with many arrays of one shape."""
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, use_ocdbt=False)
+    registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    registry.add(None, ocp.args.PyTreeSave, handler)
+    registry.add(None, ocp.args.PyTreeRestore, handler)
+    layers = np.random.default_rng(0).normal(size=(150, 128, 128)).astype(np.float32)
+    with ocp.CheckpointManager(folder.resolve(), handler_registry=registry) as manager:
+        for step in (1, 2, 3):
+            layers[:, ::9] *= 1.01
+            state = {f"layer{n}": jnp.array(values) for n, values in enumerate(layers)}
+            manager.save(step, args=ocp.args.PyTreeSave(state))
+            manager.wait_until_finished()
+
+
 def main():
-    options = launch.parser(__doc__).parse_args()
+    parser = launch.parser(__doc__)
+    parser.add_argument("--raw", action="store_true", help="save without compression")
+    options = parser.parse_args()
+    if options.raw:
+        save_raw(options.folders[0])
+        return
     states = [initial_state(options.scale)]
     for _ in range(3):
         states.append(train_step(states[-1]))

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ops/host_draft.h"
+#include "vfs/tree.h"
+
+namespace ckptfs::ops {
+
+// A tree that shows a folder of this machine as it was listed, so that its checkpoints are judged
+// by the same rules as a store's. Files are read where they are, and nothing there is changed.
+// Not thread-safe, but its tree is.
+class PlainFolder {
+ public:
+  // `folder` is absolute and free of links. Its path in the tree is the same, without the first
+  // slash. A folder that is missing is missing there too. Throws EFBIG if it holds too many files.
+  explicit PlainFolder(const std::string& folder);
+
+  Tree& tree() { return tree_; }
+
+ private:
+  HostDraft scratch_;  // for the tree's index
+  Tree tree_;
+};
+
+}  // namespace ckptfs::ops

@@ -1,0 +1,104 @@
+#include "store/upkeep/free_space.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "store/tables/names.h"
+#include "store/upkeep/retention.h"
+
+namespace ckptfs {
+
+void FreeSpace::admit(uint64_t bytes) {
+  if ((allowance_ -= static_cast<int64_t>(bytes)) < 0) review(bytes);
+}
+
+void FreeSpace::review(uint64_t bytes) {
+  constexpr uint64_t kLargestAllowance = 64 * kMiB;
+  DiskSpace space = core_.space();
+  const uint64_t needed = disk_reserve(space) + bytes;
+  // Packing a file takes up to as much again before its staging file goes.
+  uint64_t waiting = content_table::closed_staged_size(*core_.index.read());
+  // This runs after every close, and the exact figure parses a row for each staged file. So the
+  // upper bound serves wherever the two would give the same allowance.
+  if (space.available < needed + waiting + 2 * kLargestAllowance) {
+    waiting = core_.contents.backlog();
+  }
+  if (space.available < needed + waiting) {
+    const std::shared_ptr<void> throttled = note_throttled_writer();
+    BlockLock::Hold hold(lock_);
+    errors_.attempt("packing", [&] { pack(core_.contents.staged(), hold.heartbeat()); });
+    if (core_.space().available < needed) make_room(needed, hold.heartbeat());
+    space = core_.space();
+    if (space.available < needed) {
+      allowance_ = 0;
+      fail(ENOSPC, "the disk that holds {} is full ({} is kept free so that deleting works)",
+           core_.folder.path(), format_size(disk_reserve(space)));
+    }
+  }
+  const uint64_t slack = space.available - needed;
+  allowance_ = static_cast<int64_t>(
+      std::min(kLargestAllowance, (slack > waiting ? slack - waiting : slack) / 2));
+}
+
+std::shared_ptr<void> FreeSpace::note_throttled_writer() {
+  ++throttled_writers_;
+  return {nullptr, [this](void*) {
+            last_throttled_ = core_.os().now();
+            --throttled_writers_;
+          }};
+}
+
+bool FreeSpace::is_throttling() const {
+  return throttled_writers_ > 0 || std::abs(core_.os().now() - last_throttled_) < 2 * kSecond;
+}
+
+void FreeSpace::pack(const std::vector<ContentId>& contents, const Heartbeat& heartbeat,
+                     const std::function<bool()>& should_stop) {
+  if (contents.empty()) return;
+  packer_.pack(contents, heartbeat, should_stop);
+  if (std::ranges::none_of(packer_.failures(contents), &Error::is_out_of_space)) return;
+  if (!make_room(disk_reserve(core_.space()) + core_.contents.backlog(), heartbeat)) return;
+  packer_.forget_lack_of_room();
+  packer_.pack(contents, heartbeat, should_stop);
+}
+
+bool FreeSpace::make_room(uint64_t wanted, const Heartbeat& heartbeat) {
+  const auto available = [&] { return core_.space().available; };
+  const uint64_t before = available();
+  const auto collect = [&](Collector::Effort effort) {
+    errors_.attempt("collecting", [&] {
+      collector_.collect(effort, heartbeat);
+      core_.index.trim();
+    });
+  };
+  // Fetched bytes can be fetched again, which no old version can.
+  if (core_.remote_files && before < wanted) core_.remote_files->shrink_cache(wanted - before);
+  expire_history(core_);
+  collect(Collector::Effort::routine);
+  while (available() < wanted) {
+    heartbeat(0);  // Once cancelled, collection frees nothing, and all history would go in vain.
+    if (!shed_history(core_, false)) break;
+    log_info("the disk is nearly full; dropped some trash or old versions");
+    collect(Collector::Effort::thorough);
+  }
+  return available() >= before + std::min(kMiB, wanted / 8);
+}
+
+void FreeSpace::keep_ballast() {
+  errors_.attempt("keeping room for the index", [&] {
+    const DiskSpace space = core_.space();
+    const uint64_t reserve = disk_reserve(space);
+    // Deleting a name adds rows to the history and the feed before any space comes free.
+    constexpr uint64_t kRoomForEachName = kKiB;
+    const uint64_t commits = core_.index.commits();
+    if (commits != counted_at_.exchange(commits)) names_ = names_table::count(*core_.index.read());
+    // A roomy disk is not about to fill, so less is enough there.
+    const uint64_t size = StoreFolder::kLeastBallast +
+                          std::min(names_ * kRoomForEachName, reserve / 2) +
+                          (space.available < 4 * reserve ? reserve / 16 : 0);
+    if (space.available > 4 * size) core_.folder.keep_ballast(size);
+  });
+}
+
+}  // namespace ckptfs

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "base/background.h"
+#include "store/packing/packer.h"
+#include "store/upkeep/block_lock.h"
+#include "store/upkeep/collector.h"
+
+namespace ckptfs {
+
+// Keeps room on the disk: it holds writers back while packing catches up, and when that is not
+// enough gives up the cache of remote data, then the trash, then old versions. Thread-safe. It
+// borrows all that it is given.
+class FreeSpace {
+ public:
+  FreeSpace(Core& core, BlockLock& lock, Packer& packer, Collector& collector, ErrorList& errors)
+      : core_(core), lock_(lock), packer_(packer), collector_(collector), errors_(errors) {}
+
+  // Before a write: returns at once, waits for packing to catch up, or throws ENOSPC.
+  void admit(uint64_t bytes);
+  // Has the next admit() look at the disk.
+  void review_soon() { allowance_ = 0; }
+  bool is_throttling() const;
+  // A writer counts as held back while the result lives.
+  [[nodiscard]] std::shared_ptr<void> note_throttled_writer();
+  // Packs these staged contents, making room if some lack it. The caller holds the block lock.
+  void pack(const std::vector<ContentId>& contents, const Heartbeat& heartbeat,
+            const std::function<bool()>& should_stop = {});
+  // The ballast is a file that is given up to let the index work on a full disk.
+  void keep_ballast();
+
+ private:
+  bool make_room(uint64_t wanted, const Heartbeat& heartbeat);
+  void review(uint64_t bytes);
+
+  Core& core_;
+  BlockLock& lock_;
+  Packer& packer_;
+  Collector& collector_;
+  ErrorList& errors_;
+  std::atomic<int64_t> allowance_ = 0;  // what may be written until the disk is looked at again
+  std::atomic<uint64_t> names_ = 0;
+  std::atomic<uint64_t> counted_at_ = UINT64_MAX;  // by the index's commits
+  std::atomic<Time> last_throttled_ = 0;
+  std::atomic<int> throttled_writers_ = 0;
+};
+
+}  // namespace ckptfs
