@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from training import DEFAULT_MODEL, LanguageTask, Tensors, descend
+from training import DEFAULT_MODEL, ByteDecoderTask, LanguageTask, Tensors, descend
 
 DEFAULT_WORK = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ckptfs/series"
 TOP_K_DENSITY = 0.001
@@ -80,6 +80,15 @@ def full_fine_tune(recipe: Recipe) -> Iterator[Save]:
         yield Save("dense-bf16", step, "model.safetensors", rounded)
         yield Save("mixed-adam", step, "model.safetensors", rounded)
         yield Save("mixed-adam", step, "optimizer.pt", state)
+
+
+def decoder(recipe: Recipe) -> Iterator[Save]:
+    """The rate and the saves of `full_fine_tune`, on a model that is nearly all dense matrices."""
+    task = ByteDecoderTask()
+    optimizer = task.adamw(5e-5)
+    for step in recipe.save_steps(every=25):
+        task.train(optimizer, 25)
+        yield Save("decoder-bf16", step, "model.safetensors", task.weights(torch.bfloat16))
 
 
 def low_rate(recipe: Recipe) -> Iterator[Save]:
@@ -170,6 +179,7 @@ RUNS: dict[str, Callable[[Recipe], Iterator[Save]]] = {
     "dense-fp32": full_fine_tune,
     "dense-bf16": full_fine_tune,
     "mixed-adam": full_fine_tune,
+    "decoder-bf16": decoder,
 }
 
 

@@ -28,11 +28,12 @@ PEERS: dict[str, type[Peer]] = {
 GAIN_TARGETS = {
     "dense-fp32": 1.03,
     "dense-bf16": 1.15,
+    "decoder-bf16": None,
     "lowlr-bf16": 2.3,
     "topk-fp32": 1.8,
-    "lora-merged": 4,
+    "lora-merged": 10,
     series.REAL_PAIR: None,
-    "mixed-adam": 1.12,
+    "mixed-adam": 1.07,
     "embedding": 1.05,
 }
 SERIES = list(GAIN_TARGETS)

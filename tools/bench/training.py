@@ -1,8 +1,9 @@
-"""A pretrained language model and real text to train it on, cheap enough for one CPU core."""
+"""Language models and real text to train them on, cheap enough for one CPU core."""
 
 import sysconfig
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -20,18 +21,15 @@ def library_sources() -> Iterator[str]:
         yield path.read_text(encoding="utf-8", errors="replace")[:TEXT_FILE_CHARACTERS]
 
 
-class LanguageTask:
+class Task:
     """Encoders predict masked tokens and decoders the next one, through the tied embedding."""
 
-    def __init__(self, model: str = DEFAULT_MODEL, batch: int = 2, length: int = 32) -> None:
-        from transformers import AutoModel, AutoTokenizer  # takes seconds, and is seldom needed
-
-        torch.manual_seed(0)
-        self.model = AutoModel.from_pretrained(model, dtype=torch.float32).train()
-        tokenizer = AutoTokenizer.from_pretrained(model)
-        encoded = tokenizer(list(library_sources()), add_special_tokens=False, verbose=False)
-        self._tokens = torch.tensor([token for file in encoded["input_ids"] for token in file])
-        self._mask_token: int | None = tokenizer.mask_token_id
+    def __init__(
+        self, model: Any, tokens: list[int], mask_token: int | None, batch: int, length: int
+    ) -> None:
+        self.model = model.train()
+        self._tokens = torch.tensor(tokens)
+        self._mask_token = mask_token
         self._batch = batch
         self._length = length
 
@@ -63,6 +61,49 @@ class LanguageTask:
     def train(self, optimizer: torch.optim.Optimizer, steps: int) -> None:
         for _ in range(steps):
             descend(optimizer, self.loss())
+
+
+class LanguageTask(Task):
+    """Fine-tunes a pretrained model."""
+
+    def __init__(self, model: str = DEFAULT_MODEL, batch: int = 2, length: int = 32) -> None:
+        from transformers import AutoModel, AutoTokenizer  # takes seconds, and is seldom needed
+
+        torch.manual_seed(0)
+        pretrained = AutoModel.from_pretrained(model, dtype=torch.float32)
+        tokenizer = AutoTokenizer.from_pretrained(model)
+        encoded = tokenizer(list(library_sources()), add_special_tokens=False, verbose=False)
+        tokens = [token for file in encoded["input_ids"] for token in file]
+        super().__init__(pretrained, tokens, tokenizer.mask_token_id, batch, length)
+
+
+class ByteDecoderTask(Task):
+    """Trains a GPT-2 of 12.6 million weights from scratch, on 512 bytes a step.
+
+    Its embeddings are 1% of its weights, so no large part rests while the others move.
+    """
+
+    def __init__(self) -> None:
+        from transformers import GPT2Config, GPT2Model
+
+        torch.manual_seed(0)
+        batch, length = 4, 128
+        config = GPT2Config(
+            vocab_size=256,
+            n_positions=length,
+            n_embd=384,
+            n_layer=7,
+            n_head=6,
+            activation_function="gelu_pytorch_tanh",
+            resid_pdrop=0.0,
+            embd_pdrop=0.0,
+            attn_pdrop=0.0,
+            bos_token_id=None,
+            eos_token_id=None,
+            use_cache=False,
+        )
+        text = "".join(library_sources()).encode()
+        super().__init__(GPT2Model(config), list(text), None, batch, length)
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> None:
