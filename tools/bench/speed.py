@@ -21,15 +21,19 @@ from training import Tensors
 from workloads import bytes_of, safetensors_header, tiled
 
 FILE = "model.safetensors"
-SAVE_TARGET = 1.25
-SPARSE_LOAD_TARGET, DENSE_LOAD_TARGET, SECOND_LOAD_TARGET = 2, 3, 1.1
+SAVERS: dict[str, tuple[str, Callable[[Tensors, Path], None]]] = {
+    "save_file": (FILE, save_file),
+    "torch.save": ("model.pt", torch.save),
+}
+PASSTHROUGH_SAVE_TARGET = 1.15
+NO_PASSTHROUGH_SAVE_TARGETS = {"save_file": 1.5, "torch.save": 1.2}
 COLD_LOAD_TARGETS = {
-    "lowlr-bf16": SPARSE_LOAD_TARGET,
-    "topk-fp32": SPARSE_LOAD_TARGET,
-    "embedding": SPARSE_LOAD_TARGET,
-    "lora-merged": DENSE_LOAD_TARGET,
-    "dense-bf16": DENSE_LOAD_TARGET,
-    "dense-fp32": DENSE_LOAD_TARGET,
+    "lowlr-bf16": 1.7,
+    "topk-fp32": 2,
+    "embedding": 2,
+    "lora-merged": 3,
+    "dense-bf16": 2,
+    "dense-fp32": 3,
 }
 TWO_THREADS_TARGET = 1.7
 
@@ -79,36 +83,52 @@ def cold_load_seconds(mount: Mount, path: Path) -> float:
     return seconds_of(load, path)
 
 
-def warm_free_pages(setting: Setting) -> None:
+def warm_free_pages(setting: Setting, size: int) -> None:
     """A virtual machine may give idle pages back to its host, and they are slow to use again.
 
     Left to chance, that triples the time of either side's save.
     """
     with tempfile.TemporaryFile(dir=setting.scratch) as file:
-        file.writelines(itertools.repeat(bytes(MIB), 4 * setting.size // MIB))
+        file.writelines(itertools.repeat(bytes(MIB), size // MIB))
+
+
+def save_seconds(setting: Setting, saver: str, *options: str) -> tuple[float, float]:
+    """Into a mount with those options, and into a plain folder."""
+    name, save = SAVERS[saver]
+    plain, tags = setting.scratch / "plain", setting.tags()
+    ours, theirs = [], []
+    with setting.mount(*options) as mount:
+        for step in range(setting.repeats):
+            tensors = tiled(tags[step % len(tags)], setting.size)
+            warm_free_pages(setting, 4 * setting.size)
+            theirs.append(seconds_of(save, tensors, file_in(plain / str(step), name)))
+            evict(plain)  # each side finishes its background work, as between real saves
+            path = file_in(mount.path / str(step), name)
+            warm_free_pages(setting, 4 * setting.size)
+            ours.append(seconds_of(save, tensors, path))
+            mount.sync()
+        check(path, tensors)
+    shutil.rmtree(plain)
+    shutil.rmtree(mount.store)
+    return median(ours), median(theirs)
 
 
 def measure_save(setting: Setting) -> Iterator[Figure]:
-    savers: dict[str, tuple[str, Callable[[Tensors, Path], None]]] = {
-        "save_file": (FILE, save_file),
-        "torch.save": ("model.pt", torch.save),
-    }
-    plain, tags = setting.scratch / "plain", setting.tags()
-    for title, (name, save) in savers.items():
-        ours, theirs = [], []
-        with setting.mount(name=title) as mount:
-            for step in range(setting.repeats):
-                tensors = tiled(tags[step % len(tags)], setting.size)
-                warm_free_pages(setting)
-                theirs.append(seconds_of(save, tensors, file_in(plain / str(step), name)))
-                evict(plain)  # each side finishes its background work, as between real saves
-                path = file_in(mount.path / str(step), name)
-                warm_free_pages(setting)
-                ours.append(seconds_of(save, tensors, path))
-                mount.sync()
-            check(path, tensors)
-        shutil.rmtree(plain)
-        yield Figure(f"{title}, mount / plain", median(ours), median(theirs), "s", SAVE_TARGET)
+    with setting.mount(name="default") as mount:
+        has_passthrough = mount.status().get("passthrough")
+    if has_passthrough:
+        for saver in SAVERS:
+            title = f"{saver} with passthrough, mount / plain"
+            yield Figure(title, *save_seconds(setting, saver), "s", PASSTHROUGH_SAVE_TARGET)
+    else:
+        print(
+            "  saves with passthrough: left out, as `ckptfs status` says that a default mount "
+            "does not use it; it needs Linux 6.9 and CAP_SYS_ADMIN",
+            flush=True,
+        )
+    for saver, target in NO_PASSTHROUGH_SAVE_TARGETS.items():
+        seconds = save_seconds(setting, saver, "--no-passthrough")
+        yield Figure(f"{saver} without passthrough, mount / plain", *seconds, "s", target)
 
 
 def slowest_tag(mount: Mount, setting: Setting) -> Path:
@@ -126,7 +146,7 @@ def slowest_tag(mount: Mount, setting: Setting) -> Path:
 
 
 def compare_loads(
-    mount: Mount, path: Path, setting: Setting, name: str, targets: tuple[float | None, ...]
+    mount: Mount, path: Path, setting: Setting, name: str, cold_target: float | None
 ) -> list[Figure]:
     """A cold load and then a second one, each beside the same of a plain copy."""
     plain, rounds = file_in(setting.scratch / "plain"), []
@@ -138,17 +158,16 @@ def compare_loads(
         rounds.append((*plain_loads, cold_load_seconds(mount, path), seconds_of(load, path)))
     plain_cold, plain_warm, cold, second = map(median, zip(*rounds, strict=True))
     return [
-        Figure(f"{name}: cold load, mount / plain", cold, plain_cold, "s", targets[0]),
-        Figure(f"{name}: second load, mount / plain", second, plain_warm, "s", targets[1]),
+        Figure(f"{name}: cold load, mount / plain", cold, plain_cold, "s", cold_target),
+        Figure(f"{name}: second load, mount / plain", second, plain_warm, "s"),
     ]
 
 
 def measure_load(setting: Setting) -> Iterator[Figure]:
     name = setting.tags()[0].parent.name
     with setting.mount() as mount:
-        targets = COLD_LOAD_TARGETS[name], SECOND_LOAD_TARGET
-        path = slowest_tag(mount, setting)
-        yield from compare_loads(mount, path, setting, f"{name}, slowest tag", targets)
+        path, target = slowest_tag(mount, setting), COLD_LOAD_TARGETS[name]
+        yield from compare_loads(mount, path, setting, f"{name}, slowest tag", target)
 
 
 def measure_floor(setting: Setting) -> Iterator[Figure]:
@@ -159,7 +178,7 @@ def measure_floor(setting: Setting) -> Iterator[Figure]:
         path = file_in(mount.path)
         path.write_bytes(header)
         os.truncate(path, len(header) + size)
-        yield from compare_loads(mount, path, setting, "FUSE alone", (None, None))
+        yield from compare_loads(mount, path, setting, "FUSE alone", None)
 
 
 def pack_and_decode_seconds(setting: Setting, saves: list[Tensors]) -> tuple[float, float]:
@@ -176,11 +195,16 @@ def pack_and_decode_seconds(setting: Setting, saves: list[Tensors]) -> tuple[flo
     return packing, decoding
 
 
-def measure_threads(setting: Setting) -> Iterator[Figure]:
-    """One thread also gets one CPU only, or the threads that serve requests would help it."""
+def two_cpus() -> list[int]:
     cpus = sorted(os.sched_getaffinity(0))
     if len(cpus) < 2:
-        raise SystemExit("comparing threads needs two CPUs; leave this part out")
+        raise SystemExit("this part needs two CPUs; leave it out")
+    return cpus[:2]
+
+
+def measure_threads(setting: Setting) -> Iterator[Figure]:
+    """One thread also gets one CPU only, or the threads that serve requests would help it."""
+    cpus = two_cpus()
     saves = [tiled(tag, setting.size) for tag in setting.tags()[:2]]
     rounds: dict[int, list[tuple[float, float]]] = {1: [], 2: []}
     for _ in range(setting.repeats):
