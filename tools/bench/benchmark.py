@@ -18,6 +18,7 @@ import speed
 import speed_codec
 import speed_consolidate
 import speed_growth
+import speed_import
 import speed_remote
 from measuring import MB, WrongBytesError, isolated, machine_is_busy, need_modules
 from mounting import BINARY, why_no_fuse
@@ -32,9 +33,14 @@ class SpeedPart(NamedTuple):
 
 
 SPEED_PARTS = {
-    "save": SpeedPart("save_file and torch.save", speed.measure_save, ("dense-fp32",)),
+    "save": SpeedPart("saves with and without passthrough", speed.measure_save, ("dense-fp32",)),
     "load": SpeedPart("cold and second loads", speed.measure_load, tuple(speed.COLD_LOAD_TARGETS)),
     "floor": SpeedPart("those loads with nothing to read or decode", speed.measure_floor),
+    "import": SpeedPart(
+        "importing a series beside zstd",
+        speed_import.measure_import,
+        ("mixed-adam", "dense-bf16", "lowlr-bf16"),
+    ),
     "codec": SpeedPart(
         "coding beside ZipNN", speed_codec.measure_codec, ("dense-bf16", "dense-fp32"), ("zipnn",)
     ),
@@ -47,13 +53,14 @@ SPEED_PARTS = {
     "remote": SpeedPart(
         "S3's bytes, requests and lag", speed_remote.measure_remote, ("lowlr-bf16",)
     ),
+    "resume": SpeedPart("bytes fetched for a tag", speed_remote.measure_resume, ("mixed-adam",)),
 }
 PARTS = {
     "sizes": "every series through every peer",
     "quick": "ckptfs's sizes alone, against recorded baselines; not itself recorded",
     "speed": "all of the following",
     **{name: f"  {part.summary}" for name, part in SPEED_PARTS.items()},
-    "report": "writes the recorded results into docs/benchmarks.md and its chart",
+    "report": "writes the recorded results into docs/benchmarks.md; other figures stay, marked",
 }
 DEFAULT_PARTS = ["sizes", "speed", "report"]
 
@@ -135,7 +142,7 @@ def measure_speed(name: str, options: argparse.Namespace, results: Results) -> I
 
 def run(part: str, options: argparse.Namespace, results: Results) -> Iterator[Figure]:
     if part == "report":
-        report.write(results)
+        report.write(results, list(SPEED_PARTS))
     elif part in ("sizes", "quick"):
         yield from measure_sizes(options, results, quick=part == "quick")
     else:

@@ -36,7 +36,7 @@ def draw(panels: dict[str, Panel], path: Path) -> None:
 
     # Text stays text, and ids and dates are fixed: equal results give an equal, small file.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ckptfs", "font.size": 9})
-    figure = Figure(figsize=(9.5, 3.8), layout="constrained")
+    figure = Figure(figsize=(10.5, 3.8), layout="constrained")
     widths = [len(panel) for panel in panels.values()]
     (row,) = figure.subplots(1, len(panels), sharey=True, squeeze=False, width_ratios=widths)
     for axes, (title, panel) in zip(row, panels.items(), strict=True):

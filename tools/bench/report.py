@@ -1,9 +1,12 @@
-"""Turns the results into the tables of docs/benchmarks.md, between its pairs of markers."""
+"""Turns the results into the tables of docs/benchmarks.md, between its pairs of markers.
+
+What the results lack is read from the page and kept with a mark, so a run may measure any part.
+"""
 
 import os
 import platform
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import chart
@@ -14,14 +17,17 @@ from results import Figure, Record, Results
 PAGE = Path(__file__).resolve().parents[2] / "docs/benchmarks.md"
 TRAINING_STATE = ["mixed-adam", "embedding"]
 WEIGHTS = [name for name in sizes.SERIES if name not in TRAINING_STATE]
-BUSY, SHORTENED, INEXACT = "†", "‡", "§"
+NOT_RUN, FAILS = "not run", "fails"
+BUSY, SHORTENED, INEXACT, EARLIER = "†", "‡", "§", "¶"
 NOTES = {
     BUSY: "Timed while other programs kept the machine busy, so too slow by an unknown factor.",
     SHORTENED: "On the first two saves only; compare it by the bytes that a later save adds.",
     INEXACT: "Some values came back changed; see [what failed](#what-failed).",
+    EARLIER: "From an earlier run. Its machine, its ckptfs and the bytes of its series may differ.",
 }
 
 Sizes = dict[str, dict[str, Record]]  # by series, then by peer
+Cells = dict[str, dict[str, str]]  # by a row's first cell, then by column
 
 
 def describe_machine() -> Record:
@@ -42,18 +48,33 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n\n".join([text, *(f"{mark} {note}" for mark, note in NOTES.items() if mark in text)])
 
 
-def peer_table(found: Sizes, names: list[str], cell: Callable[[Record, Record], str]) -> str:
+def cells_in(text: str) -> Cells:
+    """Reads back what `table` wrote."""
+    rows = [line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("| ")]
+    return {row[0]: dict(zip(rows[0][1:], row[1:], strict=True)) for row in rows[2:]}
+
+
+def earlier(cell: str) -> str:
+    return cell if cell == NOT_RUN or cell.endswith(EARLIER) else cell + EARLIER
+
+
+def peer_table(
+    old: str, found: Sizes, names: list[str], cell: Callable[[Record, Record], str]
+) -> str:
     """`cell` is given a peer's record and ckptfs's."""
+    kept = cells_in(old)
 
-    def row(name: str) -> Iterator[str]:
-        yield f"`{name}`"
-        for record in map(found[name].get, sizes.PEERS):
-            if record is None or "failure" in record:
-                yield "not run" if record is None else "fails"
-            else:
-                yield cell(record, found[name]["ckptfs"])
+    def text(name: str, peer: str) -> str:
+        if (record := found.get(name, {}).get(peer)) is None:
+            return earlier(kept.get(f"`{name}`", {}).get(peer, NOT_RUN))
+        return FAILS if "failure" in record else cell(record, found[name]["ckptfs"])
 
-    return table(["Series", *sizes.PEERS], [list(row(name)) for name in names if name in found])
+    rows = [
+        [f"`{name}`", *(text(name, peer) for peer in sizes.PEERS)]
+        for name in names
+        if name in found or f"`{name}`" in kept
+    ]
+    return table(["Series", *sizes.PEERS], rows)
 
 
 def ratio_cell(record: Record, ours: Record) -> str:
@@ -78,101 +99,115 @@ def inexact(record: Record) -> bool:
     return bool(record.get("wrong_values"))
 
 
-def pack_table(found: Sizes) -> str:
-    rows = []
-    for name, records in found.items():
-        ours = records["ckptfs"]
-        megabytes = f"{ours['raw_bytes'] / ours['saves'] / MB:.0f}"
-        rows.append([f"`{name}`", megabytes, seconds_cell("pack_seconds")(ours, ours)])
+def pack_table(old: str, found: Sizes) -> str:
+    kept, rows = cells_in(old), []
+    for name in sizes.SERIES:
+        if name in found:
+            ours = found[name]["ckptfs"]
+            megabytes = f"{ours['raw_bytes'] / ours['saves'] / MB:.0f}"
+            rows.append([f"`{name}`", megabytes, seconds_cell("pack_seconds")(ours, ours)])
+        elif f"`{name}`" in kept:
+            megabytes, seconds = kept[f"`{name}`"].values()
+            rows.append([f"`{name}`", megabytes, earlier(seconds)])
     return table(["Series", "MB a save", "Seconds to pack it"], rows)
 
 
-def figure_table(figures: Iterable[tuple[Figure, bool]]) -> str:
-    rows = [
-        [
-            figure.name,
-            f"{figure.value:.4g} / {figure.baseline:.4g} {figure.unit}{BUSY * busy}",
-            f"{figure.ratio():.3f}",
-            figure.target(),
-            figure.verdict().replace("MISSED", "**missed**"),
+def speed_table(old: str, results: Results, parts: list[str]) -> str:
+    """A part that has any result loses all of its earlier rows."""
+    rows = []
+    for part in parts:
+        label = f"`{part}` "
+        measured = [
+            [label + figure.name, figure.sides() + BUSY * record["busy"], f"{figure.ratio():.3f}"]
+            for key, record in results.section("speed").items()
+            if key.partition("/")[0] == part
+            for figure in (Figure(**fields) for fields in record["figures"])
         ]
-        for figure, busy in figures
-    ]
-    return table(["Figure", "Measured", "Ratio", "Target", "Verdict"], rows)
+        rows += measured or [
+            [title, earlier(cells["Measured"]), cells["Ratio"]]
+            for title, cells in cells_in(old).items()
+            if title.startswith(label)
+        ]
+    return table(["Figure", "Measured", "Ratio"], rows)
 
 
-def failures(found: Sizes) -> str:
+def fault_of(record: Record) -> str | None:
+    if "failure" in record:
+        return f"stopped with `{' '.join(record['failure'].split())[:160]}`"
+    if inexact(record):
+        return f"changed {record['wrong_values']:,} of the values"
+    return "gave back equal tensors in a file of other bytes" if "wrong_values" in record else None
+
+
+def failures(old: str, found: Sizes) -> str:
     """One line for each peer and fault, with the series that showed it."""
-    faults: dict[tuple[str, str], list[str]] = {}
+    faults = {
+        (peer, name): fault
+        for peer, fault, names in re.findall(r"^- (\S+) (.+) on (`.+`)\.$", old, re.MULTILINE)
+        for name in names.split(", ")
+    }
     for name, records in found.items():
-        for peer, record in records.items():
-            if "failure" in record:
-                fault = f"stopped with `{' '.join(record['failure'].split())[:160]}`"
-            elif inexact(record):
-                fault = f"changed {record['wrong_values']:,} of the values"
-            elif "wrong_values" in record:
-                fault = "gave back equal tensors in a file of other bytes"
-            else:
-                continue
-            faults.setdefault((peer, fault), []).append(f"`{name}`")
-    lines = [f"- {peer} {fault} on {', '.join(on)}." for (peer, fault), on in faults.items()]
+        faults |= {(peer, f"`{name}`"): fault_of(record) for peer, record in records.items()}
+    shown_by: dict[str, list[str]] = {}
+    for (peer, name), fault in sorted(faults.items()):
+        if fault:
+            shown_by.setdefault(f"{peer} {fault}", []).append(name)
+    lines = [f"- {fault} on {', '.join(names)}." for fault, names in shown_by.items()]
     return "\n".join(sorted(lines)) or "Nothing."
 
 
-def machine_line(results: Results) -> str:
-    if not (machine := results.section("machine").get("last")):
-        return "Not measured."
+def machine_line(machine: Record) -> str:
     memory = machine["memory_bytes"] / (1 << 30)
     return (
         f"Measured on {machine['cores']} cores ({machine['cpu']}) with {memory:.0f} GiB of memory."
     )
 
 
-def sections(results: Results, found: Sizes) -> dict[str, str]:
-    size_figures = [figure for name in found for figure in sizes.figures(name, found[name])]
-    return {
-        "machine": machine_line(results),
-        "weights": peer_table(found, WEIGHTS, ratio_cell),
-        "training-state": peer_table(found, TRAINING_STATE, ratio_cell),
-        "added": peer_table(found, sizes.SERIES, added_cell),
-        "size-targets": figure_table((figure, False) for figure in size_figures),
-        "failures": failures(found),
-        "save": peer_table(found, sizes.SERIES, seconds_cell("save_seconds")),
-        "pack": pack_table(found),
-        "load": peer_table(found, sizes.SERIES, seconds_cell("load_seconds")),
-        "memory": peer_table(found, sizes.SERIES, memory_cell),
-        "speed-targets": figure_table(
-            (Figure(**figure), record["busy"])
-            for record in results.section("speed").values()
-            for figure in record["figures"]
-        ),
-    }
-
-
-def comparable_ratios(records: dict[str, Record]) -> dict[str, float]:
-    """Of the peers that kept every save exactly."""
-    return {
-        peer: record["raw_bytes"] / record["stored_bytes"]
-        for peer, record in records.items()
-        if record.get("saves") == records["ckptfs"]["saves"] and not inexact(record)
-    }
-
-
-def write(results: Results) -> None:
-    need_modules(["matplotlib"])
+def section_writers(results: Results, speed_parts: list[str]) -> dict[str, Callable[[str], str]]:
+    """Each is given the text that its section has now."""
     found = {name: records for name in sizes.SERIES if (records := sizes.records_of(results, name))}
-    if not found:
-        raise SystemExit(f"{results.path} has no sizes of ckptfs to report; run the part 'sizes'")
-    page = PAGE.read_text(encoding="utf-8")
-    for name, text in sections(results, found).items():
+    if not found and not results.section("speed"):
+        raise SystemExit(f"{results.path} has nothing of ckptfs to report; run another part first")
+    return {
+        "machine": lambda _: machine_line(results.section("machine")["last"]),
+        "weights": lambda old: peer_table(old, found, WEIGHTS, ratio_cell),
+        "training-state": lambda old: peer_table(old, found, TRAINING_STATE, ratio_cell),
+        "added": lambda old: peer_table(old, found, sizes.SERIES, added_cell),
+        "failures": lambda old: failures(old, found),
+        "save": lambda old: peer_table(old, found, sizes.SERIES, seconds_cell("save_seconds")),
+        "pack": lambda old: pack_table(old, found),
+        "load": lambda old: peer_table(old, found, sizes.SERIES, seconds_cell("load_seconds")),
+        "memory": lambda old: peer_table(old, found, sizes.SERIES, memory_cell),
+        "speed": lambda old: speed_table(old, results, speed_parts),
+    }
+
+
+def comparable_ratios(text: str) -> chart.Panel:
+    """Those in a table whose peer kept every save exactly, and so has no mark against it."""
+    return {
+        name.strip("`"): {
+            peer: float(ratio[1])
+            for peer, cell in cells.items()
+            if (ratio := re.fullmatch(rf"([\d.]+){EARLIER}?", cell))
+        }
+        for name, cells in cells_in(text).items()
+    }
+
+
+def write(results: Results, speed_parts: list[str]) -> None:
+    need_modules(["matplotlib"])
+    page, texts = PAGE.read_text(encoding="utf-8"), {}
+    for name, writer in section_writers(results, speed_parts).items():
         opening, closing = f"<!-- {name} -->\n", f"<!-- /{name} -->"
         if opening not in page or closing not in page:
             raise SystemExit(f"{PAGE} has lost a marker of its '{name}' table; put it back")
-        page = f"{page[: page.index(opening)]}{opening}\n{text}\n\n{page[page.index(closing) :]}"
+        start, end = page.index(opening) + len(opening), page.index(closing)
+        texts[name] = writer(page[start:end])
+        page = f"{page[:start]}\n{texts[name]}\n\n{page[end:]}"
     PAGE.write_text(page, encoding="utf-8")
     panels = {
-        title: {name: comparable_ratios(found[name]) for name in names if name in found}
-        for title, names in [("Weights", WEIGHTS), ("Whole training state", TRAINING_STATE)]
+        "Weights": comparable_ratios(texts["weights"]),
+        "Whole training state": comparable_ratios(texts["training-state"]),
     }
     chart.draw({title: panel for title, panel in panels.items() if panel}, PAGE.with_suffix(".svg"))
     print(f"wrote {PAGE} and its chart")

@@ -27,17 +27,15 @@ class Figure:
         too_high = self.at_most is not None and self.ratio() > self.at_most
         return too_high or (self.at_least is not None and self.ratio() < self.at_least)
 
-    def target(self) -> str:
-        if self.at_most is not None:
-            return f"≤ {self.at_most:g}"
-        return "" if self.at_least is None else f"≥ {self.at_least:g}"
-
-    def verdict(self) -> str:
-        return "MISSED" if self.missed() else "met" if self.target() else ""
+    def sides(self) -> str:
+        return f"{self.value:.4g} / {self.baseline:.4g} {self.unit}"
 
     def __str__(self) -> str:
-        sides = f"{self.value:.4g} / {self.baseline:.4g} {self.unit}"
-        return f"{self.name}: {sides} = {self.ratio():.3f} {self.target()} {self.verdict()}".strip()
+        text = f"{self.name}: {self.sides()} = {self.ratio():.3f}"
+        verdict = "MISSED" if self.missed() else "met"
+        if self.at_most is not None:
+            return f"{text} ≤ {self.at_most:g} {verdict}"
+        return text if self.at_least is None else f"{text} ≥ {self.at_least:g} {verdict}"
 
 
 class Results:

@@ -1,5 +1,6 @@
 """The bytes and requests that a remote costs, counted by a relay in front of SeaweedFS."""
 
+import contextlib
 import json
 import shutil
 import time
@@ -11,12 +12,15 @@ from safetensors.torch import load_file
 
 from measuring import LIMIT_SECONDS, MB, WrongBytesError
 from mounting import Mount
+from peer import read_files
 from results import Figure
 from s3_server import BUCKET, NoServerError, Relay, S3Server, environment_for
+from sizes import raw_bytes
 from speed import FILE, Setting, check
 
 PUSH_TARGET = 1 / 50
 READ_TARGET = 2
+RESUME_TARGET = 1.4
 FEW_TAGS, MANY_TAGS = 10, 10_000
 REQUEST_GROWTH_TARGET = 1.2  # a minute may hold one listing more or less
 IDLE_SECONDS = 60
@@ -32,8 +36,7 @@ def push_figure(writer: Mount, relay: Relay, tags: list[Path]) -> Figure:
         shutil.copytree(tag, writer.path / "run" / tag.name)
         before = relay.sent
         writer.run("push", writer.path, REMOTE)
-        raw = sum(file.stat().st_size for file in tag.iterdir())
-        costs.append(((relay.sent - before) / MB, raw / MB))
+        costs.append(((relay.sent - before) / MB, raw_bytes([tag]) / MB))
     sent, raw_size = max(costs[1:])
     title = "the dearest push of one more save, sent / raw"
     return Figure(title, sent, raw_size, "MB", PUSH_TARGET)
@@ -138,12 +141,42 @@ def lag_figure(relay: Relay, scratch: Path) -> Figure:
     return Figure("the longest lag of an open log / the promise", max(lags), LAG_SECONDS, "s", 1)
 
 
-def measure_remote(setting: Setting) -> Iterator[Figure]:
+@contextlib.contextmanager
+def started_server(setting: Setting) -> Iterator[S3Server]:
     try:
         with S3Server(setting.scratch / "server") as server:
-            yield from traffic_figures(server, setting.scratch, setting.tags())
-            with Relay(server.port) as relay:
-                yield from growth_figures(relay, setting.scratch)
-                yield lag_figure(relay, setting.scratch)
+            yield server
     except NoServerError as error:
         raise SystemExit(str(error)) from error
+
+
+def measure_remote(setting: Setting) -> Iterator[Figure]:
+    with started_server(setting) as server:
+        yield from traffic_figures(server, setting.scratch, setting.tags())
+        with Relay(server.port) as relay:
+            yield from growth_figures(relay, setting.scratch)
+            yield lag_figure(relay, setting.scratch)
+
+
+def resume_bytes(relay: Relay, folder: Path, tag: Path) -> int:
+    """All that a node with an empty store fetches to mount the remote and read one tag whole."""
+    before = relay.fetched
+    with node(relay, folder, "--remote", REMOTE) as reader:
+        if read_files(reader.path / "run" / tag.name) != read_files(tag):
+            raise WrongBytesError(f"{tag} did not read back from the remote as it was written")
+    shutil.rmtree(reader.store)
+    return relay.fetched - before
+
+
+def measure_resume(setting: Setting) -> Iterator[Figure]:
+    tags, scratch = setting.tags(), setting.scratch
+    with started_server(setting) as server, Relay(server.port) as relay:
+        with node(relay, scratch / "writer") as writer:
+            for tag in tags:
+                shutil.copytree(tag, writer.path / "run" / tag.name)
+                writer.run("push", writer.path, REMOTE)
+        costs = [(resume_bytes(relay, scratch / tag.name, tag), raw_bytes([tag])) for tag in tags]
+    print("  each tag, fetched / raw:", *(f"{one / raw:.2f}" for one, raw in costs), flush=True)
+    fetched, raw = max(costs, key=lambda cost: cost[0] / cost[1])
+    title = f"{tags[0].parent.name}: bytes fetched for the dearest tag / its raw size"
+    yield Figure(title, fetched / MB, raw / MB, "MB", RESUME_TARGET)

@@ -1,4 +1,4 @@
-"""Large inputs for the speed benchmarks, made on the fly so that they take no disk."""
+"""Large inputs for the speed benchmarks, made on the fly from real saves or from noise."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from measuring import MIB
 from training import Tensors
@@ -30,11 +30,14 @@ def flattened(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, torch
             yield f"{prefix}{key}", value
 
 
+def contents_of(file: Path) -> Any:
+    return load_file(file) if file.suffix == ".safetensors" else torch.load(file, mmap=True)
+
+
 def tensors_of(tag: Path) -> Tensors:
     tensors: Tensors = {}
     for file in sorted(tag.iterdir()):
-        tree = load_file(file) if file.suffix == ".safetensors" else torch.load(file, mmap=True)
-        tensors.update(flattened(tree, f"{file.stem}."))
+        tensors.update(flattened(contents_of(file), f"{file.stem}."))
     return tensors
 
 
@@ -45,12 +48,42 @@ def tiled(tag: Path, size: int) -> Tensors:
     rows and the rank of an update stay as training made them.
     """
     tensors = tensors_of(tag)
-    copies = math.ceil(size / sum(tensor.nbytes for tensor in tensors.values()))
-    return {
+    return tiled_tree(tensors, math.ceil(size / sum(tensor.nbytes for tensor in tensors.values())))
+
+
+def tiled_tree(tree: Mapping[Any, Any], copies: int) -> dict[Any, Any]:
+    """Each tensor KEY becomes 0.KEY, 1.KEY and so on, in the place where it was."""
+    tensors = {k: v for k, v in tree.items() if isinstance(v, torch.Tensor) and v.ndim > 0}
+    rest = {
+        key: tiled_tree(value, copies) if isinstance(value, Mapping) else value
+        for key, value in tree.items()
+        if key not in tensors
+    }
+    return rest | {
         f"{copy}.{name}": tensor.roll(copy, -1)
         for copy in range(copies)
         for name, tensor in tensors.items()
     }
+
+
+def tiled_series(tags: list[Path], size: int, folder: Path) -> Path:
+    """A series whose largest file has `size` bytes or more: the real one, or else `folder`.
+
+    The files keep their names and formats. All get the same rotations, so weights in one file
+    stay the cast of their masters in another.
+    """
+    copies = math.ceil(size / max(file.stat().st_size for file in tags[0].iterdir()))
+    if copies == 1:
+        return tags[0].parent
+    for tag in tags:
+        (folder / tag.name).mkdir(parents=True)
+        for file in tag.iterdir():
+            tree, path = tiled_tree(contents_of(file), copies), folder / tag.name / file.name
+            if file.suffix == ".safetensors":
+                save_file(tree, path)
+            else:
+                torch.save(tree, path)
+    return folder
 
 
 def sparse_history(size: int, saves: int) -> Iterator[Tensors]:
