@@ -71,8 +71,9 @@ class PosixFile final : public File {
                     SYNC_FILE_RANGE_WRITE);
   }
 
-  void reserve(uint64_t size) override {
-    fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size));
+  bool reserve(uint64_t offset, uint64_t size) override {
+    return fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                     static_cast<off_t>(size)) == 0;
   }
 
   void forget_cached() const override { posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED); }
@@ -83,6 +84,7 @@ class PosixFile final : public File {
   }
 
   const std::string& path() const override { return path_; }
+  int descriptor() const override { return fd_.get(); }
 
  private:
   std::string path_;

@@ -40,13 +40,15 @@ class File : public ByteSource {
   virtual bool try_lock() = 0;
   // A hint, so that a later sync() has less to wait for. It promises nothing.
   virtual void start_writing_back(uint64_t offset, uint64_t size) = 0;
-  // A hint to set disk space aside for the first `size` bytes, without changing the file's size.
-  virtual void reserve(uint64_t size) = 0;
+  // Sets disk space aside without changing the file's size. False if it could not.
+  virtual bool reserve(uint64_t offset, uint64_t size) = 0;
   // A hint to drop cached pages, so that the next read comes from the disk.
   virtual void forget_cached() const = 0;
   // False if the filesystem knows that part of the range was never written.
   virtual bool has_data(uint64_t offset, uint64_t size) const = 0;
   virtual const std::string& path() const = 0;
+  // Borrowed. Negative unless it is a real file.
+  virtual int descriptor() const { return -1; }
 
   // A file that ends early is damaged.
   void read(uint64_t offset, MutableBytes out) const final;

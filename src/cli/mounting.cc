@@ -182,6 +182,7 @@ std::vector<Parameter> mount_parameters() {
       {"--foreground", Kind::flag, "Stay in front; Ctrl-C unmounts", "", "-f"},
       {"--read-only", Kind::flag, "Refuse every change"},
       {"--allow-other", Kind::flag, "Let other users in, as far as file modes allow"},
+      {"--no-passthrough", Kind::flag, "Take every write through ckptfs, which is slower"},
       {"--cache", Kind::size, "Memory for decoded blocks (default 512M)", "SIZE"},
       {"--threads", Kind::count, "Threads that code blocks (default: one per CPU)", "N"},
       {"--keep", Kind::count_or_all, "Old versions kept of each file (default 1)", "N|all"},
@@ -196,7 +197,8 @@ Exit mount_store(const Arguments& arguments, daemon::Background& background, Out
   const MountOptions mount{.store = arguments.value("STORE"),
                            .mount_point = arguments.value("DIR"),
                            .read_only = arguments.has("--read-only"),
-                           .allow_other = arguments.has("--allow-other")};
+                           .allow_other = arguments.has("--allow-other"),
+                           .passthrough = !arguments.has("--no-passthrough")};
   check_folders_apart(mount);
   check_remote_options(arguments, mount);
   check_fuse_device();

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "fuse/request.h"
 
 namespace ckptfs {
@@ -17,20 +18,42 @@ bool suits_direct_io(const MountState& state, const Inode& inode, int flags) {
          (inode.mode & (S_ISUID | S_ISGID)) == 0;
 }
 
-KernelFiles::Entry& open_for_kernel(MountState& state, Ino ino, fuse_file_info* file) {
-  const bool writes = (file->flags & O_ACCMODE) != O_RDONLY;
-  file->direct_io = writes && suits_direct_io(state, state.tree.attributes(ino), file->flags);
-  file->noflush = !writes;
-  KernelFiles::Entry& entry =
-      state.files.add({.ino = ino, .writes = writes, .handle = state.tree.open(ino, file->flags)});
-  file->keep_cache = !Tree::is_virtual(ino) && state.files.may_keep_pages(ino);
-  file->fh = reinterpret_cast<uintptr_t>(&entry);
-  return entry;
+// A copy within the mount shares its source's data, which a lent file cannot.
+bool wants_loan(MountState& state, const Inode& inode, int flags, pid_t opener) {
+  return state.passthrough.is_on() && (inode.size == 0 || (flags & O_TRUNC) != 0) &&
+         !state.files.seems_to_copy(opener) &&
+         Passthrough::suits(base_name(state.tree.store().read().path_of(inode.ino).value_or("")),
+                            inode.mode, flags);
+}
+
+KernelFiles::Entry& open_for_kernel(fuse_req_t request, Ino ino, fuse_file_info* file) {
+  MountState& state = state_of(request);
+  KernelFiles::Entry entry{.ino = ino,
+                           .writes = (file->flags & O_ACCMODE) != O_RDONLY,
+                           .opener = fuse_req_ctx(request)->pid};
+  bool lends = false;
+  if (entry.writes) {
+    const Inode inode = state.tree.attributes(ino);
+    file->direct_io = suits_direct_io(state, inode, file->flags);
+    lends = wants_loan(state, inode, file->flags, *entry.opener);
+  }
+  entry.handle = state.tree.open(ino, file->flags);
+  if (const int lent = entry.handle->attach_to_kernel(file->flags, lends); lent >= 0) {
+    entry.backing = state.passthrough.backing_for(ino, lent);
+    // With direct_io, writes come here after all. The staging file alone cannot make them durable.
+    file->direct_io = entry.writes && (file->flags & O_DSYNC) != 0;
+  }
+  file->noflush = !entry.writes && !entry.backing;
+  KernelFiles::Entry& added = state.files.add(std::move(entry));
+  file->keep_cache = !added.backing && !Tree::is_virtual(ino) && state.files.may_keep_pages(ino);
+  file->fh = reinterpret_cast<uintptr_t>(&added);
+  return added;
 }
 
 void on_open(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "open", ino, [&](MountState& state) {
-    KernelFiles::Entry& entry = open_for_kernel(state, ino, file);
+    KernelFiles::Entry& entry = open_for_kernel(request, ino, file);
+    if (entry.backing) add_backing_to_next_reply(*entry.backing);
     if (fuse_reply_open(request, file) != 0) state.files.remove(entry);
   });
 }
@@ -40,9 +63,10 @@ void on_create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_
   answer(request, "create a file in", directory, [&](MountState& state) {
     const Inode inode = make_for_caller(request, directory, name, {.mode = S_IFREG | mode});
     file->flags &= ~O_TRUNC;  // It would move the new file's mtime past the one in the reply.
-    KernelFiles::Entry& entry = open_for_kernel(state, inode.ino, file);
+    KernelFiles::Entry& entry = open_for_kernel(request, inode.ino, file);
     state.tree.retain(inode.ino);
     const fuse_entry_param made = entry_of(inode);
+    if (entry.backing) add_backing_to_next_reply(*entry.backing);
     if (fuse_reply_create(request, &made, file) == 0) return;
     state.files.remove(entry);
     release_references(state, inode.ino, 1);
@@ -72,8 +96,23 @@ void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse
 void on_write(fuse_req_t request, fuse_ino_t ino, const char* data, size_t size, off_t offset,
               fuse_file_info* file) {
   answer(request, "write", ino, [&](MountState& /*state*/) {
-    opened(file).handle->write(offset, bytes_of({data, size}));
-    fuse_reply_write(request, size);
+    Handle& handle = *opened(file).handle;
+    bool has_replied = false;
+    const auto reply = [&] {
+      if (!std::exchange(has_replied, true)) fuse_reply_write(request, size);
+    };
+    if ((file->flags & O_DSYNC) != 0) {
+      handle.write(offset, bytes_of({data, size}));
+      handle.sync();
+    } else {
+      // The writer then hands over its next bytes while these go to the staging file.
+      try {
+        handle.write(offset, bytes_of({data, size}), reply);
+      } catch (const std::exception&) {
+        if (!has_replied) throw;
+      }
+    }
+    reply();
   });
 }
 
@@ -93,10 +132,9 @@ void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t offset, of
 
 void on_flush(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "close", ino, [&](MountState& state) {
-    if (KernelFiles::Entry& entry = opened(file); entry.writes) {
-      entry.handle->flush();
-      state.files.expect_release(entry);
-    }
+    KernelFiles::Entry& entry = opened(file);
+    if (entry.writes) state.files.expect_release(entry);
+    entry.handle->flush();
     fuse_reply_err(request, 0);
   });
 }

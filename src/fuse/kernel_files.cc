@@ -1,9 +1,12 @@
 #include "fuse/kernel_files.h"
 
+#include <algorithm>
+
 namespace ckptfs {
 namespace {
 
 constexpr std::chrono::seconds kReleasePatience{2};
+constexpr std::chrono::seconds kCopyBeginsWithin{1};
 
 }  // namespace
 
@@ -17,12 +20,27 @@ KernelFiles::Entry& KernelFiles::add(Entry entry) {
 }
 
 void KernelFiles::remove(Entry& entry) {
-  entry.handle.reset();  // may be slow, so outside the lock
+  entry.backing.reset();  // first, since the inode's next loan is of another file
+  entry.handle.reset();   // may be slow, so outside the lock
   const Lock lock(mutex_);
   if (entry.writes) --writers_[entry.ino];
   if (release_due_.erase(&entry) != 0) released_.notify_all();
   entries_.erase(&entry);
   last_release_ = Clock::now();
+}
+
+void KernelFiles::remove_all() {
+  const Lock lock(mutex_);
+  release_due_.clear();
+  entries_.clear();
+}
+
+bool KernelFiles::seems_to_copy(pid_t thread) {
+  const Lock lock(mutex_);
+  return std::ranges::any_of(
+      entries_, [&, since = Clock::now() - kCopyBeginsWithin](const auto& one) {
+        return one.first->opener == thread && !one.first->writes && one.first->opened_at >= since;
+      });
 }
 
 std::chrono::steady_clock::time_point KernelFiles::last_in_use() {

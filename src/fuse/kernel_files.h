@@ -3,6 +3,7 @@
 #include <chrono>
 #include <unordered_map>
 
+#include "fuse/passthrough.h"
 #include "vfs/tree.h"
 
 namespace ckptfs {
@@ -14,13 +15,19 @@ class KernelFiles {
   struct Entry {
     Ino ino = 0;
     bool writes = false;
-    std::unique_ptr<Handle> handle;       // files only
+    std::optional<pid_t> opener;  // the thread, for a file
+    std::chrono::steady_clock::time_point opened_at = std::chrono::steady_clock::now();
+    std::unique_ptr<Handle> handle;              // files only
+    std::shared_ptr<const BackingFile> backing;  // null unless it passes through
     std::vector<DirectoryEntry> listing;  // folders only; the kernel reads one with one thread
   };
 
   // The reference is good until remove().
   Entry& add(Entry entry);
   void remove(Entry& entry);
+  void remove_all();
+  // Whether the thread has just opened a file for reading, as one does before making a copy of it.
+  bool seems_to_copy(pid_t thread);
   // When a file or folder was last open, which is now while one is.
   std::chrono::steady_clock::time_point last_in_use();
 

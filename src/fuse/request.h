@@ -15,10 +15,15 @@ struct MountState {
   explicit MountState(Tree& mounted) : tree(mounted) {}
 
   Tree& tree;
+  Passthrough passthrough;
   KernelFiles files;
-  // Set during the handshake, before any other thread serves requests.
-  bool direct_io_allows_mmap = false;
-  bool amend_next_reply = false;
+  bool direct_io_allows_mmap = false;  // set before any other thread serves requests
+};
+
+// What the kernel has agreed to.
+struct Handshake {
+  bool maps_direct_files = false;
+  bool passes_through = false;
 };
 
 // Each fills in the handlers of one source file.
@@ -28,7 +33,9 @@ void add_copy_requests(fuse_lowlevel_ops& operations);
 void add_xattr_requests(fuse_lowlevel_ops& operations);
 
 // Answers the kernel's first request on the calling thread.
-void shake_hands(fuse_session* session, MountState& state);
+Handshake shake_hands(fuse_session* session, bool wants_passthrough);
+// That reply must be the calling thread's, to an open or a create.
+void add_backing_to_next_reply(const BackingFile& backing);
 
 // Call only inside a catch block. Logs what the caller cannot tell from the errno.
 int errno_for_current_exception(const char* action, Ino ino) noexcept;

@@ -95,6 +95,21 @@ void try_to_raise_read_ahead(const std::string& mount_point) {
   }
 }
 
+// Returns what the log is to say of it.
+std::string choose_write_path(fuse_session* session, MountState& state,
+                              const MountOptions& options) {
+  const Handshake agreed = shake_hands(session, options.passthrough && !options.read_only);
+  state.direct_io_allows_mmap = agreed.maps_direct_files;
+  if (options.read_only) return "read-only";
+  std::string obstacle = options.passthrough ? "it needs Linux 6.9" : "it is turned off";
+  if (agreed.passes_through) {
+    obstacle = state.passthrough.start(state.tree.store(), fuse_session_fd(session));
+  }
+  if (obstacle.empty()) return "with passthrough for new files";
+  return fmt::format("with {} writes and no passthrough: {}",
+                     agreed.maps_direct_files ? "direct" : "cached", obstacle);
+}
+
 }  // namespace
 
 void check_fuse_device() {
@@ -116,11 +131,10 @@ Session::Session(Tree& tree, const MountOptions& options, std::function<void()> 
       mount_point_(options.mount_point) {
   if (fuse_session_mount(session_.get(), options.mount_point.c_str()) != 0) fail_to_mount(options);
   device_ = mount_holding(mount_point_).value_or(MountEntry()).device;
-  shake_hands(session_.get(), *state_);
+  const std::string writes = choose_write_path(session_.get(), *state_, options);
   fuse_set_log_func(log_from_libfuse);
   try_to_raise_read_ahead(options.mount_point);
-  log_info(fmt::format("mounted at {}, with {} writes", options.mount_point,
-                       state_->direct_io_allows_mmap ? "direct" : "cached"));
+  log_info(fmt::format("mounted at {}, {}", options.mount_point, writes));
 
   struct sigaction wake {};
   wake.sa_handler = [](int /*signal*/) {};
@@ -138,6 +152,7 @@ Session::~Session() {
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   loop_.join();
+  state_->files.remove_all();
   if (!keeps_mount_point_) return;
   // libfuse frees all of a session only by unmounting, so this one is kept until the process ends.
   close(fuse_session_fd(session_.get()));
@@ -177,6 +192,7 @@ void Session::serve(const std::function<void()>& on_end) {
 
 void Session::wait_for_closes() {
   state_->files.wait_for_releases();
+  state_->tree.store().settle_loans();
 }
 
 void Session::wait_for_notices() {

@@ -21,6 +21,7 @@ struct MountOptions {
   std::string mount_point;  // absolute
   bool read_only = false;
   bool allow_other = false;
+  bool passthrough = true;  // where the kernel allows it
 };
 
 // Throws, with what to do, unless this user can open /dev/fuse.

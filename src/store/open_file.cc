@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "store/core/parts.h"
 
 namespace ckptfs {
@@ -39,6 +40,7 @@ void OpenFile::load() {
 std::shared_ptr<Content> OpenFile::content() {
   const Lock lock(mutex_);
   load();
+  settle_loan();
   return content_;
 }
 
@@ -54,7 +56,14 @@ void OpenFile::reload() {
 FrozenFile OpenFile::freeze() {
   const Lock lock(mutex_);
   load();
+  settle_loan();
   FrozenFile file{current(core_.read()), content_, content_ ? content_->is_open() : writers > 0};
+  if (loan_ && file.is_open) {
+    const std::shared_ptr<Content> copy = core_.contents.copy_lent(*content_->staged(), true);
+    file.inode.content = copy->id();
+    file.view = copy;
+    return file;
+  }
   while (content_ && content_->staged() && !core_.options.read_only) {
     Content& source = *content_;
     core_.index.write(
@@ -94,6 +103,7 @@ Inode OpenFile::current(const IndexView& index) const {
 
 Inode OpenFile::attributes() {
   const Lock lock(mutex_);
+  look(false);
   return current(core_.read());
 }
 
@@ -112,6 +122,7 @@ void OpenFile::record(const std::function<void(Inode&)>& edit) {
 
 Inode OpenFile::edit(const std::function<void(Inode&)>& edit) {
   const Lock lock(mutex_);
+  look(false);
   record(edit);
   return current(core_.read());
 }
@@ -188,19 +199,42 @@ void OpenFile::apply(const Change& change) {
   modified_ = core_.os().now();
 }
 
-bool OpenFile::admit_and_write(Writer& writer, uint64_t offset, ByteView bytes) {
+void OpenFile::note_failed_write(Writer& writer, Range range) {
+  if (failed_writes_.total() == 0) lost_write_.reset();
+  writer.has_failed = true;
+  failed_writes_.add(range);
+}
+
+bool OpenFile::admit_and_write(Writer& writer, uint64_t offset, ByteView bytes,
+                               const std::function<void()>& acknowledge) {
+  const Range range{offset, offset + bytes.size()};
   pack_piled_edits();
   for (bool is_retry = false;; is_retry = true) {
     upkeep_.admit(bytes.size());
+    const Lock lock(mutex_);
+    if (std::exchange(writer.has_lost_write, false) && lost_write_) throw Error(*lost_write_);
+    const uint64_t commits = commits_;
+    bool is_acknowledged = false;
+    const std::function<void()> on_room = !acknowledge ? acknowledge : [&] {
+      is_acknowledged = true;
+      acknowledge();
+    };
     try {
-      const Lock lock(mutex_);
       load();
-      const uint64_t commits = commits_;
+      take_loan_back(writer, offset);
       if (starts_overwrite(writer, offset)) replace_content(Start::as_before, true);
-      apply([&](StagedContent& staged) { return staged.write(offset, bytes); });
-      failed_writes_.erase({offset, offset + bytes.size()});
+      apply([&](StagedContent& staged) { return staged.write(offset, bytes, on_room); });
+      failed_writes_.erase(range);
       return commits_ != commits;
-    } catch (const Error& error) {
+    } catch (const std::exception& failure) {
+      const Error error = error_from(failure);
+      if (is_acknowledged) {
+        log_error(fmt::format("a write failed after it was acknowledged: {}", error.what()));
+        note_failed_write(writer, range);
+        lost_write_ = error;
+        writer.has_lost_write = true;
+        return commits_ != commits;
+      }
       if (is_retry || !error.is_out_of_space()) throw;
       // Another program took the room. This has admit() look again, and give up trash.
       upkeep_.wake();
@@ -208,17 +242,22 @@ bool OpenFile::admit_and_write(Writer& writer, uint64_t offset, ByteView bytes) 
   }
 }
 
-bool OpenFile::write(Writer& writer, uint64_t offset, ByteView bytes) {
+bool OpenFile::write(Writer& writer, uint64_t offset, ByteView bytes,
+                     const std::function<void()>& acknowledge) {
   if (bytes.empty()) return false;
   require_possible_size(offset, bytes.size());
   try {
-    return admit_and_write(writer, offset, bytes);
+    return admit_and_write(writer, offset, bytes, acknowledge);
   } catch (const std::exception&) {
     const Lock lock(mutex_);
-    writer.has_failed = true;
-    failed_writes_.add({offset, offset + bytes.size()});
+    note_failed_write(writer, {offset, offset + bytes.size()});
     throw;
   }
+}
+
+void OpenFile::require_no_lost_write() {
+  const Lock lock(mutex_);
+  if (lost_write_ && failed_writes_.total() > 0) throw Error(*lost_write_);
 }
 
 uint64_t OpenFile::share(Writer& writer, OpenFile& from, Range range) {
@@ -227,6 +266,7 @@ uint64_t OpenFile::share(Writer& writer, OpenFile& from, Range range) {
   load();
   const uint64_t own_size = content_ ? content_->size() : 0;
   const auto end_now = [&] { return std::min(range.end, source->size()); };
+  if (loan_ || (source && source->is_open() && from.is_lent())) return 0;
   if (!source || source == content_ || end_now() <= range.begin || end_now() < own_size ||
       source->staged_depth() >= kMostStagedEdits) {
     return 0;
@@ -261,6 +301,8 @@ bool OpenFile::truncate(Writer& writer, uint64_t size) {
   if (size > 0) pack_piled_edits();
   const Lock lock(mutex_);
   load();
+  settle_loan();
+  take_loan_back(writer, size == (content_ ? content_->size() : 0) ? size : 0);
   const bool has_writer = content_ && content_->is_open();
   const uint64_t before = content_ ? content_->size() : 0;
   if (size == before) {
@@ -269,11 +311,12 @@ bool OpenFile::truncate(Writer& writer, uint64_t size) {
   } else {
     // Extending leaves a hole, and so ends the complete version as surely as cutting does.
     const bool keep_version = starts_overwrite(writer, size > before ? 0 : size);
-    if (size == 0) {
+    if (size == 0 && !loan_) {
       replace_content(Start::empty, keep_version);
     } else {
       if (keep_version) replace_content(Start::as_before, true);
       apply([&](StagedContent& staged) { return staged.truncate(size); });
+      resize_lent_file();
     }
   }
   failed_writes_.erase({size, UINT64_MAX});
@@ -282,6 +325,12 @@ bool OpenFile::truncate(Writer& writer, uint64_t size) {
 
 bool OpenFile::flush() {
   const Lock lock(mutex_);
+  if (!loan_) return record_closed();
+  flush_lent();
+  return true;
+}
+
+bool OpenFile::record_closed() {
   const auto staged = content_ ? content_->staged() : nullptr;
   const bool was_open = staged && staged->is_open();
   if (!was_open && !modified_) return false;
@@ -300,11 +349,13 @@ void OpenFile::sync() {
   if (core_.options.read_only) return;
   Lock lock(mutex_);
   load();
+  prepare_lent_sync();
   if (modified_) record({});
   const auto staged = content_ ? content_->staged() : nullptr;
   lock.unlock();
   if (staged) staged->make_durable(true);
   core_.index.sync();
+  require_no_lost_write();
 }
 
 }  // namespace ckptfs

@@ -38,6 +38,7 @@ struct Status {
   uint64_t version_files = 0;      // overwritten, and still restorable
   uint64_t version_bytes = 0;      // stored for them and for no present file
   bool throttling = false;         // writers are waiting for packing to catch up
+  bool passthrough = false;        // new files can be lent to the kernel
   uint64_t blocks_decoded = 0;     // for readers, since the store was opened
   std::vector<UncodedFile> uncoded;
   std::vector<Repair> repairs;      // the latest, oldest first

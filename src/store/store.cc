@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "store/contents/lent_file.h"
 #include "store/core/parts.h"
 #include "store/core/usage.h"
 #include "store/health/suspects.h"
@@ -128,11 +129,25 @@ std::shared_ptr<OpenFile> Store::open(Ino ino) {
 
 bool Store::has_writer(Ino ino) {
   const auto file = parts_->find_open(ino);
-  return file && file->writers > 0;
+  return file && (file->writers > 0 || file->is_lent());
 }
 
 FrozenFile Store::freeze(Ino ino) {
   return open(ino)->freeze();
+}
+
+std::string Store::obstacle_to_loans(const std::function<std::string(int)>& accept) {
+  try {
+    std::string obstacle = LentFile::obstacle(parts_->core.folder, accept);
+    parts_->can_lend = obstacle.empty();
+    return obstacle;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void Store::settle_loans() {
+  parts_->upkeep->loans().settle();
 }
 
 void Store::note_remote_blocks(uint64_t remote, const std::vector<RemoteBlock>& blocks) {
@@ -192,6 +207,7 @@ Status Store::status() {
   Core& core = parts_->core;
   Status status = measure_usage(core);
   status.throttling = parts_->upkeep->free_space().is_throttling();
+  status.passthrough = parts_->can_lend;
   status.blocks_decoded = core.cache.blocks_decoded();
   status.errors = parts_->upkeep->errors();
   status.repairs = core.repairs.all();
@@ -220,12 +236,7 @@ uint64_t Store::prefetch_reach() const {
 }
 
 std::unique_ptr<File> Store::scratch_file() {
-  Parts& parts = *parts_;
-  const std::string name = path() + "/scratch";
-  const Lock one_name(parts.mutex);
-  auto file = parts.core.os().open(name, Os::Open::replace);
-  parts.core.os().remove(name);
-  return file;
+  return parts_->core.folder.scratch_file();
 }
 
 RemoteFiles* Store::remote_files() {

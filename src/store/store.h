@@ -42,7 +42,7 @@ class Store {
   Time now() const { return options().os->now(); }
 
   IndexView read();
-  // `change` may be run twice, after a first try on a full disk has been undone.
+  // `change` may be run several times, each after the try before has been undone.
   void write(const std::function<void(Transaction&)>& change);
 
   // These are up to date for files that are being written. While an inode is retained or open, it
@@ -55,6 +55,11 @@ class Store {
   // Whether the file is open for writing. It may be called inside a transaction.
   bool has_writer(Ino ino);
   FrozenFile freeze(Ino ino);
+  // Why staging files cannot be lent to the kernel, or "". `accept` is shown the descriptor of one,
+  // and says why the kernel refuses it, or "".
+  std::string obstacle_to_loans(const std::function<std::string(int)>& accept);
+  // Finishes the lent files whose last writer has gone, rather than a moment later.
+  void settle_loans();
   // Throws ENOENT if the content has been collected.
   std::shared_ptr<const FileView> view(ContentId id);
 

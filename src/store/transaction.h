@@ -1,9 +1,12 @@
 #pragma once
 
+#include <map>
+
 #include "store/index_view.h"
 
 namespace ckptfs {
 
+class Content;
 class Contents;
 
 // Changes to the index, which take effect together or not at all. It enforces no POSIX rules and
@@ -11,7 +14,11 @@ class Contents;
 // remove_entry() throw EROFS rather than touch a frozen inode. For one thread.
 class Transaction : public IndexView {
  public:
-  Transaction(Db& db, Contents* contents) : IndexView(db), contents_(contents) {}
+  // What share() gives for contents that the kernel is writing.
+  using Copies = std::map<ContentId, std::shared_ptr<Content>>;
+
+  Transaction(Db& db, Contents* contents, const Copies* copies = nullptr)
+      : IndexView(db), contents_(contents), copies_(copies) {}
 
   // Returns the new inode's number. It is never frozen.
   Ino insert(const Inode& inode);
@@ -67,6 +74,7 @@ class Transaction : public IndexView {
   Time feed_time(Time now) const;
 
   Contents* contents_;
+  const Copies* copies_;
 };
 
 }  // namespace ckptfs

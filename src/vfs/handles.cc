@@ -1,5 +1,7 @@
 #include "vfs/handles.h"
 
+#include <fcntl.h>
+
 #include "base/error.h"
 #include "base/log.h"
 
@@ -14,9 +16,11 @@ class StoredHandle final : public Handle {
   }
 
   ~StoredHandle() override {
+    const Lock after_last_write(write_mutex_);
     try {
+      if (kernel_use_) file_->detach(*kernel_use_);
       // Pages of a shared mapping arrive after the last close().
-      flush();
+      if (writable_ && file_->flush()) announce();
     } catch (const std::exception& error) {
       log_error(fmt::format("closing a file: {}", error.what()));
     }
@@ -30,9 +34,10 @@ class StoredHandle final : public Handle {
     return view->read_slices(offset, size, &ahead_);
   }
 
-  void write(uint64_t offset, ByteView bytes) override {
+  void write(uint64_t offset, ByteView bytes, const std::function<void()>& acknowledge) override {
     require_writable();
-    if (file_->write(writer_, offset, bytes)) announce();
+    const Lock lock(write_mutex_);
+    if (file_->write(writer_, offset, bytes, acknowledge)) announce();
   }
 
   uint64_t copy_from(Handle& source, uint64_t from, uint64_t to, uint64_t size) override {
@@ -54,7 +59,23 @@ class StoredHandle final : public Handle {
   }
 
   void flush() override {
-    if (writable_ && file_->flush()) announce();
+    if (kernel_use_) file_->arrived(*kernel_use_);
+    if (!writable_) return;
+    if (file_->flush()) announce();
+    file_->require_no_lost_write();
+  }
+
+  int attach_to_kernel(int flags, bool wants_loan) override {
+    OpenFile::KernelUse use{.reads = (flags & O_ACCMODE) != O_WRONLY,
+                            .writes = writable_,
+                            .appends = (flags & O_APPEND) != 0,
+                            .wants_loan = wants_loan};
+    const int descriptor = file_->attach(writer_, use, [&changes = tree_.changes(), ino = ino_] {
+      changes.announce(Change::Kind::bytes, ino);
+    });
+    kernel_use_ = use;
+    if (descriptor >= 0 && writable_) announce();
+    return descriptor;
   }
 
   void mark_interrupted() override { file_->mark_interrupted(); }
@@ -71,7 +92,9 @@ class StoredHandle final : public Handle {
   const Ino ino_;
   const std::shared_ptr<OpenFile> file_;
   const bool writable_;
+  Mutex write_mutex_;        // An acknowledged write may still run when the release comes.
   OpenFile::Writer writer_;  // guarded by the file
+  std::optional<OpenFile::KernelUse> kernel_use_;  // the same, once it is set
   ReadAhead ahead_;
   std::atomic_flag has_read_;
 };
@@ -81,7 +104,10 @@ class VirtualHandle final : public Handle {
   explicit VirtualHandle(std::shared_ptr<const VirtualNode> node) : node_(std::move(node)) {}
 
   Slices read(uint64_t offset, uint64_t size) override { return node_->read(offset, size); }
-  void write(uint64_t /*offset*/, ByteView /*bytes*/) override { truncate(0); }
+  void write(uint64_t /*offset*/, ByteView /*bytes*/,
+             const std::function<void()>& /*acknowledge*/) override {
+    truncate(0);
+  }
   void truncate(uint64_t /*size*/) override { fail(EBADF, "the file is not open for writing"); }
   void flush() override {}
   void sync() override {}

@@ -54,6 +54,8 @@ void Tree::edit(const std::function<void(TreeEdit&)>& change) {
 
 std::optional<Inode> Tree::lookup(Ino directory, std::string_view name, bool retain) {
   if (name.size() > NAME_MAX) fail(ENAMETOOLONG, "the name {} is too long", name);
+  // These show only files that are finished.
+  if (is_virtual(directory) || is_hidden_name(name)) store_.settle_loans();
   if (is_virtual(directory)) return virtuals_->lookup(directory, name, retain);
   if (!is_hidden_name(name)) {
     std::optional<Inode> stored = store_.lookup(directory, name, retain);

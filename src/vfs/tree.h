@@ -31,7 +31,10 @@ class Handle {
   // Returns fewer bytes than asked for only at the end of the file.
   virtual Slices read(uint64_t offset, uint64_t size) = 0;
   // Writes at `offset`, whatever flags the file was opened with: the kernel places appends.
-  virtual void write(uint64_t offset, ByteView bytes) = 0;
+  // It may call `acknowledge` early, once the bytes have room; a failure after that is reported by
+  // the next write(), and by flush() and sync().
+  virtual void write(uint64_t offset, ByteView bytes, const std::function<void()>& acknowledge) = 0;
+  void write(uint64_t offset, ByteView bytes) { write(offset, bytes, {}); }
   // As copy_file_range(): returns how many bytes were copied, which may be fewer than `size`, and
   // is 0 only at the source's end. A whole file is shared, not copied, even if it comes in parts.
   virtual uint64_t copy_from(Handle& source, uint64_t from, uint64_t to, uint64_t size);
@@ -42,6 +45,10 @@ class Handle {
   virtual void flush() = 0;
   // For fsync(): what was written, and the file's names, now survive power loss.
   virtual void sync() = 0;
+  // Call it once, on a handle that the kernel is about to get. If the kernel is to read and write a
+  // staging file for it, this gives that file's descriptor, which is good until the next call on
+  // the handle; else -1. That is so if the file is lent already, and may be with `wants_loan`.
+  virtual int attach_to_kernel(int /*flags*/, bool /*wants_loan*/) { return -1; }
 };
 
 // A store as a POSIX file tree, with no mount needed. Every change of a name or a file passes
@@ -75,7 +82,7 @@ class Tree {
   void retain(Ino ino);
   void release(Ino ino, uint64_t references);
 
-  // Makes several changes as one. `change` may be run twice, as for Store::write(), and must read
+  // Makes several changes as one. `change` may be run again, as for Store::write(), and must read
   // no file's bytes, since every other change waits for it.
   void edit(const std::function<void(TreeEdit&)>& change);
 
@@ -117,8 +124,8 @@ class Tree {
   std::optional<Inode> lookup(Ino directory, std::string_view name, bool retain);
   void require_changeable(std::initializer_list<Ino> inodes);
 
+  ChangeFeed changes_;  // first, since the store's threads announce too
   Store store_;
-  ChangeFeed changes_;
   const std::unique_ptr<VirtualInodes> virtuals_;
 };
 

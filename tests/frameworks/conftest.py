@@ -22,9 +22,9 @@ def _fuse():
 
 
 @pytest.fixture
-def mount(_fuse, tmp_path):
+def mount(_fuse, tmp_path, request):
     """A new store, mounted. A hang ends in errors, and the mount never outlives the test."""
-    with Mount(tmp_path) as mounted:
+    with Mount(tmp_path, *getattr(request, "param", [])) as mounted:
         yield mounted
         gc.collect()  # a tensor that still maps its file keeps the mount busy
 

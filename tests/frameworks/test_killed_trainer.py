@@ -31,6 +31,9 @@ def train_until_killed(folder):
     train(new_model(), folder, steps=6)
 
 
+@pytest.mark.parametrize(
+    "mount", [[], ["--no-passthrough"]], indirect=True, ids=["default", "daemon"]
+)
 def test_a_killed_trainer_resumes_from_the_last_whole_save(mount, plain, monkeypatch):
     run = mount.path / "run"
     run.mkdir()

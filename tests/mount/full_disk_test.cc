@@ -54,8 +54,8 @@ class FullDiskTest : public MountTest {
   }
 
   // Writes until write() itself fails, and returns its errno.
-  static int fill(const std::string& path, size_t piece) {
-    const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  static int fill(const std::string& path, size_t piece, int flags = O_APPEND) {
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0600));
     if (!file) fail_errno("open", path);
     for (uint64_t seed = 1000; seed < 1000 + 2 * kDiskBytes / piece; ++seed) {
       if (write(file.get(), random_bytes(piece, seed).data(), piece) < 0) return errno;
@@ -97,6 +97,19 @@ TEST_F(FullDiskTest, WriteFailsOlderTagsStayAndDeletingMakesRoom) {
   remount();
   expect_tags(1, 8);
   EXPECT_TRUE(succeeds({"verify", mount_point_}));
+}
+
+// Appends never pass through, and this file does where that is on.
+TEST_F(FullDiskTest, ANewFileThatFillsTheDiskLeavesTheReserveAndIsIncomplete) {
+  save_tags(0, 2);
+  std::filesystem::create_directory(tag(2));
+  EXPECT_EQ(fill(tag(2) + "/model.bin", kMiB, O_EXCL), ENOSPC);
+  EXPECT_TRUE(eventually([&] { return free_bytes() >= kDiskBytes / 32; }));
+  EXPECT_NE(run_ckptfs({"latest", mount_point_}).err.find("interrupted"), std::string::npos);
+  std::filesystem::remove_all(tag(2));
+  EXPECT_TRUE(succeeds({"gc", "--now", mount_point_}));
+  save_tags(2, 8);
+  expect_tags(0, 8);
 }
 
 TEST_F(FullDiskTest, TrashIsGivenUpBeforeAWriterIsRefused) {

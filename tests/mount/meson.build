@@ -8,6 +8,7 @@ mount_test = executable('mount_test',
   'library_test.cc',
   'load_test.cc',
   'model_test.cc',
+  'passthrough_test.cc',
   'recovery_commands_test.cc',
   'resume_test.cc',
   'run_test.cc',
@@ -19,3 +20,6 @@ mount_test = executable('mount_test',
   'workload.cc',
   dependencies: [cli, library, mount_support])
 test('mount', mount_test, depends: ckptfs, suite: 'concurrent', timeout: 300, priority: 1)
+test('mount-without-passthrough', mount_test, depends: ckptfs, suite: 'concurrent', timeout: 300,
+  args: '--gtest_filter=*AgainstAPlainFolder*:FilesTest.*:FullDiskTest.*:LoadTest.*',
+  env: {'CKPTFS_TEST_MOUNT_FLAG': '--no-passthrough'}, priority: 1)

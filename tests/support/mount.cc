@@ -124,10 +124,15 @@ void MountTest::TearDown() {
   if (!unmounted) Process({"fusermount3", "-uz", mount_point_}).finish();
 }
 
-void MountTest::mount(const Words& flags) const {
+Words MountTest::mount_arguments(const Words& flags) const {
   Words arguments{"mount", store_, mount_point_};
   arguments.insert(arguments.end(), flags.begin(), flags.end());
-  must_succeed(arguments);
+  if (const char* flag = std::getenv("CKPTFS_TEST_MOUNT_FLAG")) arguments.emplace_back(flag);
+  return arguments;
+}
+
+void MountTest::mount(const Words& flags) const {
+  must_succeed(mount_arguments(flags));
 }
 
 void MountTest::unmount() const {
@@ -140,7 +145,9 @@ void MountTest::remount() const {
 }
 
 std::unique_ptr<Process> MountTest::mount_in_front() const {
-  auto process = std::make_unique<Process>(Words{program(), "mount", "-f", store_, mount_point_});
+  Words words = mount_arguments({"-f"});
+  words.insert(words.begin(), program());
+  auto process = std::make_unique<Process>(words);
   if (!eventually([&] { return is_mounted(mount_point_); })) {
     fail(EIO, "cannot mount: {}", process->finish().err);
   }

@@ -75,6 +75,10 @@ class MountTest : public testing::Test {
   TempDir temp_;
   std::string store_ = temp_ / "store";
   std::string mount_point_ = temp_ / "ckpt";
+
+ private:
+  // With the flag in CKPTFS_TEST_MOUNT_FLAG, so that the same tests can run on both write paths.
+  Words mount_arguments(const Words& flags) const;
 };
 
 }  // namespace ckptfs::test

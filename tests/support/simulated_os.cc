@@ -102,7 +102,10 @@ class SimulatedOs::OpenNode final : public File {
   }
 
   void start_writing_back(uint64_t /*offset*/, uint64_t /*size*/) override {}
-  void reserve(uint64_t /*size*/) override {}
+  bool reserve(uint64_t /*offset*/, uint64_t size) override {
+    const std::lock_guard lock(os_.mutex_);
+    return os_.bytes_below("") + size <= os_.capacity;
+  }
   void forget_cached() const override {}
   const std::string& path() const override { return path_; }
 

@@ -61,6 +61,7 @@ Json status_as_json(const Status& status, const std::optional<remote::MirrorStat
                        {"version_bytes", status.version_bytes},
                        {"version_files", status.version_files},
                        {"throttling", status.throttling},
+                       {"passthrough", status.passthrough},
                        {"ratio", ratio_of(status)},
                        {"blocks_decoded", status.blocks_decoded},
                        {"uncoded", uncoded},

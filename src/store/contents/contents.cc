@@ -27,6 +27,7 @@ uint64_t unpacked_bytes(const IndexView& index, const Overlay& overlay, ContentI
 }
 
 ContentId Transaction::share(ContentId id) {
+  if (copies_ != nullptr && copies_->contains(id)) return copies_->at(id)->id();
   // A packed content cannot change, so not even its manifest is read.
   if (content(id).value_or(ContentInfo()).state == ContentInfo::State::packed) return id;
   return Contents::share(db_, *contents_->open(id), Flaw::interrupted);
@@ -112,6 +113,7 @@ std::shared_ptr<Content> Contents::load(ContentId id) {
 void Contents::settle_crash(ContentId id, content_table::StagedRow& row) const {
   const bool lost_power = machine_restarted_ && (row.is_unsynced || row.overlay != row.durable);
   if (lost_power && !survived_restart(id, row.overlay)) row.overlay = row.durable;
+  if (row.is_lent) settle_loan(id, row);
   if (lost_power || row.writing) {
     row.writing = false;
     row.flaw = Flaw::interrupted;
@@ -131,6 +133,17 @@ void Contents::settle_crash(ContentId id, content_table::StagedRow& row) const {
       row.flaw = Flaw::interrupted;
     }
   });
+}
+
+// The kernel may have gone on writing after the row was recorded, and even after the crash.
+void Contents::settle_loan(ContentId id, content_table::StagedRow& row) const {
+  const std::string path = core_.folder.staged(id);
+  const uint64_t size = core_.os().exists(path) ? core_.os().open(path, Os::Open::read)->size() : 0;
+  if (size > row.overlay.size || !row.overlay.written.inside({size, UINT64_MAX}).empty()) {
+    row.writing = true;
+  }
+  row.overlay.written.erase({size, UINT64_MAX});
+  row.durable.written.erase({size, UINT64_MAX});
 }
 
 bool Contents::survived_restart(ContentId id, const Overlay& overlay) const {
@@ -163,6 +176,24 @@ ContentId Contents::share(Db& db, Content& source, Flaw midway) {
   const auto staged = source.staged();
   if (!staged || !staged->seal_beneath_writer(db)) return source.id();
   return insert_start_of(db, &source, source.size(), false, midway);
+}
+
+std::shared_ptr<Content> Contents::copy_lent(const StagedContent& lent, bool is_interrupted) {
+  std::shared_ptr<Content> copy;
+  while (!copy) {
+    ContentId id = 0;
+    core_.index.write([&](Db& db) { id = insert_edit(db, nullptr); });
+    try {
+      copy = open(id);
+    } catch (const Error& error) {
+      if (error.code() != ENOENT) throw;  // Otherwise collection was quicker.
+    }
+  }
+  const std::shared_ptr<StagedContent> staged = copy->staged();
+  staged->copy_lent(lent);
+  staged->close(is_interrupted);
+  core_.index.write([&](Db& db) { staged->seal(db); });
+  return copy;
 }
 
 uint64_t Contents::backlog() const {

@@ -34,6 +34,9 @@ class Contents {
   // has the flaw `midway`.
   static ContentId share(Db& db, Content& source, Flaw midway);
 
+  // A sealed and closed content with the bytes that a lent one has now. Only the result keeps it.
+  std::shared_ptr<Content> copy_lent(const StagedContent& lent, bool is_interrupted);
+
   // The staged contents, oldest first.
   std::vector<ContentId> staged() const;
   // The unpacked_bytes() of those that are closed.
@@ -59,6 +62,7 @@ class Contents {
   std::shared_ptr<Slot> slot(ContentId id);
   std::shared_ptr<Content> load(ContentId id);
   void settle_crash(ContentId id, content_table::StagedRow& row) const;
+  void settle_loan(ContentId id, content_table::StagedRow& row) const;
   bool survived_restart(ContentId id, const Overlay& overlay) const;
 
   Core& core_;

@@ -1,10 +1,18 @@
 #include "store/contents/staged_content.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "store/contents/content.h"
 
 namespace ckptfs {
+namespace {
+
+// A smaller write is done about as soon as its room is set aside.
+constexpr uint64_t kSmallestWriteBehind = 32 * kKiB;
+
+}  // namespace
 
 StagedContent::StagedContent(const StoreFolder& folder, Index& index, bool read_only, ContentId id,
                              content_table::StagedRow row, std::shared_ptr<Content> parent)
@@ -51,7 +59,7 @@ bool StagedContent::is_open() const {
 
 bool StagedContent::is_durable() const {
   const ReadLock lock(mutex_);
-  return synced_ && sums_.missing(overlay_.written).empty();
+  return synced_ && (lent_ || sums_.missing(overlay_.written).empty());
 }
 
 Flaw StagedContent::known_flaw() const {
@@ -66,6 +74,11 @@ std::shared_ptr<File> StagedContent::staging_file(bool create) const {
   if (!create && !folder_.os().exists(path)) fail_damaged("{} is missing", path);
   const Os::Open writable = create ? Os::Open::create : Os::Open::write;
   return *file = folder_.os().open(path, read_only_ ? Os::Open::read : writable);
+}
+
+std::shared_ptr<File> StagedContent::file_to_write() const {
+  if (lent_) return folder_.os().open(folder_.staged(id_), Os::Open::write);
+  return staging_file(overlay_.written.total() == 0);
 }
 
 void StagedContent::forget_cached() const {
@@ -97,7 +110,7 @@ void StagedContent::read_written(Range range, MutableBytes out) const {
     const Range whole = StagingSums::range_of(chunk);
     const MutableBytes part =
         out.subspan(offset - range.begin, std::min(range.end, whole.end) - offset);
-    if (!sums_.has(chunk)) {
+    if (lent_ || !sums_.has(chunk)) {
       staging_file(false)->read(offset, part);
     } else if (part.size() == whole.size()) {
       check_chunk(chunk, part);
@@ -111,6 +124,10 @@ void StagedContent::read_written(Range range, MutableBytes out) const {
 
 // What stays of a chunk is checked first, or its next checksum would vouch for damage.
 void StagedContent::drop_sums(Range range) {
+  if (lent_) {
+    sums_ = {};
+    range = {0, UINT64_MAX};
+  }
   for (const uint64_t chunk : sums_.chunks_in(range)) {
     const Range whole = StagingSums::range_of(chunk);
     if (whole.begin >= range.begin && whole.end <= range.end) continue;
@@ -158,12 +175,16 @@ bool StagedContent::begin_change() {
   return true;
 }
 
-bool StagedContent::write(uint64_t offset, ByteView bytes) {
+bool StagedContent::write(uint64_t offset, ByteView bytes, const std::function<void()>& on_room) {
   const WriteLock lock(mutex_);
   const Range range{offset, offset + bytes.size()};
   if (!settled_.inside(range).empty() || !begin_change()) return false;
   drop_sums(range);
-  staging_file(overlay_.written.total() == 0)->write(offset, bytes);
+  const std::shared_ptr<File> file = file_to_write();
+  if (on_room && bytes.size() >= kSmallestWriteBehind && file->reserve(offset, bytes.size())) {
+    on_room();
+  }
+  file->write(offset, bytes);
   overlay_.written.add(range);
   overlay_.size = std::max(overlay_.size, offset + bytes.size());
   return true;
@@ -175,7 +196,8 @@ bool StagedContent::truncate(uint64_t size) {
   if (size < overlay_.size) drop_sums({size, UINT64_MAX});
   if (size > overlay_.size) reserved_.add({overlay_.size, size});
   reserved_.erase({size, UINT64_MAX});
-  // The staging file keeps its length: after a crash, an older state may be the one that stands.
+  // Otherwise the file keeps its length: after a crash, an older state may be the one that stands.
+  if (lent_ && size < staging_file(false)->size()) file_to_write()->truncate(size);
   overlay_.size = size;
   overlay_.inherited = std::min(overlay_.inherited, size);
   overlay_.written.erase({size, UINT64_MAX});
@@ -196,6 +218,71 @@ void StagedContent::close(bool lacks_bytes) {
   if (lacks_bytes) flaw_ = Flaw::interrupted;
   open_ = false;
   settled_ = durable_.written;
+}
+
+std::shared_ptr<const File> StagedContent::lend() {
+  const WriteLock lock(mutex_);
+  if (overlay_.size != 0 || !begin_change()) return nullptr;
+  folder_.os().open(folder_.staged(id_), Os::Open::replace);
+  const std::shared_ptr<File> file = folder_.os().open(folder_.staged(id_), Os::Open::read);
+  *file_.lock() = file;
+  lent_ = true;
+  return file;
+}
+
+bool StagedContent::is_lent() const {
+  const ReadLock lock(mutex_);
+  return lent_;
+}
+
+bool StagedContent::note_writes(uint64_t file_size, RangeSet written, bool has_changed) {
+  const WriteLock lock(mutex_);
+  if (!has_changed && file_size <= overlay_.size && written == overlay_.written) return false;
+  const bool was_vouched_for = vouched_;
+  begin_change();
+  drop_sums({});
+  overlay_.size = std::max(overlay_.size, file_size);
+  overlay_.written = std::move(written);
+  return was_vouched_for;
+}
+
+void StagedContent::vouch(bool lacks_bytes) {
+  const WriteLock lock(mutex_);
+  if (lacks_bytes) flaw_ = Flaw::interrupted;
+  vouched_ = true;
+}
+
+void StagedContent::extend_file() {
+  const WriteLock lock(mutex_);
+  if (staging_file(false)->size() >= overlay_.size) return;
+  // Unlike a truncation, this cannot cut off what the kernel is appending.
+  const std::shared_ptr<File> file = file_to_write();
+  if (fallocate(file->descriptor(), 0, static_cast<off_t>(overlay_.size - 1), 1) != 0) {
+    fail_errno("extend", file->path());
+  }
+}
+
+void StagedContent::end_loan(bool keeps_sums) {
+  const WriteLock lock(mutex_);
+  if (!keeps_sums) drop_sums({});
+  lent_ = false;
+  file_.lock()->reset();
+}
+
+void StagedContent::copy_lent(const StagedContent& lent) {
+  const Overlay original = lent.overlay();
+  for (const Range& range : original.written.all()) {
+    for (uint64_t offset = range.begin; offset < range.end; offset += kMiB) {
+      for (const Slice& piece : lent.read(offset, std::min(kMiB, range.end - offset), nullptr)) {
+        write(offset, piece.bytes);
+      }
+    }
+  }
+  RangeSet reserved = lent.reserved();
+  const WriteLock lock(mutex_);
+  begin_change();
+  overlay_.size = original.size;
+  reserved_ = std::move(reserved);
 }
 
 void StagedContent::begin_sealing(Db& db, Sealing sealing) {
@@ -222,6 +309,7 @@ bool StagedContent::seal_beneath_writer(Db& db) {
   bool has_writer = false;
   {
     const WriteLock lock(mutex_);
+    if (lent_) throw LentContentError(id_);
     begin_sealing(db, Sealing::beneath_writer);
     has_writer = open_ && sealing_ != Sealing::closing;
   }
@@ -247,7 +335,8 @@ void StagedContent::record(Db& db) const {
                                 .sums = sums_,
                                 .reserved = reserved_,
                                 .is_unsynced = !synced_,
-                                .is_held = open_ && sealing_ != Sealing::closing});
+                                .is_held = open_ && sealing_ != Sealing::closing,
+                                .is_lent = lent_});
 }
 
 void StagedContent::sync_file(File& file) {
@@ -279,6 +368,15 @@ void StagedContent::take_sums(const File& file, const Overlay& seen,
   }
 }
 
+// Any write to a lent file voids all of its checksums. One that is synced again and again as it
+// grows would be read in full each time.
+bool StagedContent::takes_sums_now(bool is_fsync) {
+  if (!lent_) return true;
+  if (!is_fsync || (overlay_.size > kMiB && overlay_.size < 2 * summed_size_)) return false;
+  summed_size_ = overlay_.size;
+  return true;
+}
+
 void StagedContent::make_durable(bool is_fsync) {
   const Lock one_at_a_time(durability_mutex_);
   Overlay seen;
@@ -291,7 +389,7 @@ void StagedContent::make_durable(bool is_fsync) {
     if (failed_sync_) throw Error(*failed_sync_);
     seen = overlay_;
     generation = generation_;
-    unsummed = sums_.missing(seen.written);
+    if (takes_sums_now(is_fsync)) unsummed = sums_.missing(seen.written);
     changed_ = {};
     if (!open_) settled_ = seen.written;
     if ((!synced_ && seen.written.total() > 0) || !unsummed.empty()) file = staging_file(false);

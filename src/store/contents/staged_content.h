@@ -11,6 +11,13 @@ namespace ckptfs {
 
 class Content;
 
+// Thrown by an attempt to share a lent content, whose bytes cannot be made to hold still.
+struct LentContentError : Error {
+  explicit LentContentError(ContentId lent)
+      : Error(EAGAIN, "the file is being written"), content(lent) {}
+  ContentId content;
+};
+
 // The state of a content that is not packed yet: an Overlay, and the staging file that holds its
 // written ranges. Bytes gain a checksum as they are made durable, and reads check it. Thread-safe.
 // Its lock may be taken inside a transaction, and is never held while the parent is read, since
@@ -41,18 +48,34 @@ class StagedContent : public std::enable_shared_from_this<StagedContent> {
 
   // These return false, and change nothing, once it is sealed. So does a write over bytes that were
   // made durable while it was closed: after a crash, their checksums must still hold.
-  bool write(uint64_t offset, ByteView bytes);
+  // `on_room` is called before a large write, if room for it could be set aside.
+  bool write(uint64_t offset, ByteView bytes, const std::function<void()>& on_room = {});
   bool truncate(uint64_t size);
   // Shows `range` of `parent` too. False unless this is just the start of `parent`, up to there.
   bool inherit(const Content& parent, Range range);
   // `lacks_bytes` says that a write failed and was not made up for.
   void close(bool lacks_bytes);
 
+  // A lent content's staging file is written by the kernel, so it is open and cannot be sealed, and
+  // no checksum is checked. lend() returns that file, read-only, or null unless it is still empty.
+  std::shared_ptr<const File> lend();
+  bool is_lent() const;
+  // Takes up what the kernel has done. `has_changed` says that bytes may differ where no range
+  // does. Returns whether the index now wrongly calls it finished.
+  bool note_writes(uint64_t file_size, RangeSet written, bool has_changed);
+  // A crash from here until the next change finds it finished.
+  void vouch(bool lacks_bytes);
+  // Lets a reader of the staging file see the zeros that truncate() has added.
+  void extend_file();
+  void end_loan(bool keeps_sums);
+  // For a new, empty content: takes the bytes and holes that a lent one has now.
+  void copy_lent(const StagedContent& lent);
+
   // These end its changes if the transaction commits, so that it can be shared or packed. Until
   // the transaction ends, writes are turned away as if it had.
   void seal(Db& db);
   // A writer at work stays so, and its close still decides whether the file is whole. Returns
-  // whether there is one.
+  // whether there is one. Throws LentContentError if it is lent.
   bool seal_beneath_writer(Db& db);
   bool seal_if_unchanged(Db& db, uint64_t generation);
   // Writes its state to the index.
@@ -73,6 +96,9 @@ class StagedContent : public std::enable_shared_from_this<StagedContent> {
   };
 
   std::shared_ptr<File> staging_file(bool create) const;
+  // Of a lent file, it must not be kept: it would count as a writer.
+  std::shared_ptr<File> file_to_write() const REQUIRES(mutex_);
+  bool takes_sums_now(bool is_fsync) REQUIRES(mutex_);
   void read_written(Range range, MutableBytes out) const REQUIRES_SHARED(mutex_);
   void check_chunk(uint64_t chunk, MutableBytes out) const REQUIRES_SHARED(mutex_);
   std::shared_ptr<const Buffer> checked_chunk(uint64_t chunk) const REQUIRES_SHARED(mutex_);
@@ -102,6 +128,8 @@ class StagedContent : public std::enable_shared_from_this<StagedContent> {
   Sealing sealing_ GUARDED_BY(mutex_) = Sealing::none;
   bool open_ GUARDED_BY(mutex_);
   bool vouched_ GUARDED_BY(mutex_) = false;
+  bool lent_ GUARDED_BY(mutex_) = false;
+  uint64_t summed_size_ GUARDED_BY(mutex_) = 0;  // while lent
   bool synced_ GUARDED_BY(mutex_);
   Flaw flaw_ GUARDED_BY(mutex_);
   uint64_t generation_ GUARDED_BY(mutex_) = 0;

@@ -50,11 +50,20 @@ IndexView Core::read() {
   return IndexView(**snapshot, snapshot);
 }
 
+// A lent file is shared by copying it, which is done between two tries, so that no one else waits.
 void Core::write(const std::function<void(Transaction&)>& change) {
-  index.write([&](Db& db) {
-    Transaction transaction(db, &contents);
-    change(transaction);
-  });
+  Transaction::Copies copies;
+  while (true) {
+    try {
+      return index.write([&](Db& db) {
+        Transaction transaction(db, &contents, &copies);
+        change(transaction);
+      });
+    } catch (const LentContentError& error) {
+      const std::shared_ptr<StagedContent> lent = contents.open(error.content)->staged();
+      if (lent && lent->is_lent()) copies[error.content] = contents.copy_lent(*lent, true);
+    }
+  }
 }
 
 uint64_t Core::pack_target() const {

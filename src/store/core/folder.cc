@@ -185,6 +185,14 @@ void StoreFolder::keep_ballast(uint64_t size) const {
   file->write(present, ByteView(noise).first(size - present));
 }
 
+std::unique_ptr<File> StoreFolder::scratch_file() const {
+  const std::string name = path_ + "/scratch";
+  const Lock one_name(scratch_mutex_);
+  auto file = os_.open(name, Os::Open::replace);
+  os_.remove(name);
+  return file;
+}
+
 bool StoreFolder::spend_ballast(bool keeps_room) const {
   if (!has_ballast()) return false;
   const uint64_t size = os_.disk_usage(ballast());
@@ -197,7 +205,7 @@ bool StoreFolder::spend_ballast(bool keeps_room) const {
         std::pair(journal(), quarter)}) {
     if (!keeps_room || !os_.exists(path)) continue;
     const auto file = os_.open(path, Os::Open::write);
-    file->reserve(file->size() + room);
+    file->reserve(0, file->size() + room);
   }
   return true;
 }

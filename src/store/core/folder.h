@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "base/mutex.h"
 #include "store/options.h"
 
 namespace ckptfs {
@@ -52,6 +53,9 @@ class StoreFolder {
   static std::string log_of(const std::string& database) { return database + "-wal"; }
   static std::string draft_of(const std::string& file) { return file + ".new"; }
 
+  // An empty file that has no name, and goes when it is closed.
+  std::unique_ptr<File> scratch_file() const;
+
   // The ballast is a file of no meaning that is given up to let the index work on a full disk.
   static constexpr uint64_t kLeastBallast = 128 * kKiB;
   void keep_ballast(uint64_t size) const;
@@ -75,6 +79,7 @@ class StoreFolder {
   std::string path_;
   std::unique_ptr<File> lock_;
   uint64_t id_ = 0;
+  mutable Mutex scratch_mutex_;  // over the name that a scratch file has for a moment
 };
 
 }  // namespace ckptfs

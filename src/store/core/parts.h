@@ -20,6 +20,7 @@ struct Store::Parts {
 
   Core core;
   std::optional<Upkeep> upkeep;  // made once the store has recovered
+  std::atomic<bool> can_lend = false;
   Mutex mutex;
   std::unordered_map<Ino, std::weak_ptr<OpenFile>> open_files GUARDED_BY(mutex);
   size_t sweep_at GUARDED_BY(mutex) = 0;

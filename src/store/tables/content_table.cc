@@ -44,11 +44,13 @@ constexpr std::string_view kUnused =
 
 constexpr uint64_t kUnsyncedBit = 1;
 constexpr uint64_t kHeldBit = 2;
+constexpr uint64_t kLentBit = 4;
 
 Bytes serialize_written(const StagedRow& row) {
   WireWriter out;
   out.raw(row.overlay.serialize());
-  out.number((row.is_unsynced ? kUnsyncedBit : 0) | (row.is_held ? kHeldBit : 0));
+  out.number((row.is_unsynced ? kUnsyncedBit : 0) | (row.is_held ? kHeldBit : 0) |
+             (row.is_lent ? kLentBit : 0));
   row.sums.write(out);
   write_ranges(out, row.reserved.inside({0, row.overlay.size}));
   return out.take();
@@ -73,6 +75,7 @@ std::optional<StagedRow> staged_row(Db& db, ContentId id) {
   const uint64_t bits = written.number();
   found.is_unsynced = (bits & kUnsyncedBit) != 0;
   found.is_held = (bits & kHeldBit) != 0;
+  found.is_lent = (bits & kLentBit) != 0;
   found.sums = StagingSums::read(written);
   for (const Range& range : read_ranges(written, found.overlay.size)) found.reserved.add(range);
   return found;
@@ -88,6 +91,10 @@ std::vector<ContentId> staged(Db& db) {
 
 uint64_t closed_staged_size(Db& db) {
   return db.number("SELECT sum(size) FROM contents WHERE staged AND NOT writing");
+}
+
+uint64_t largest_size(Db& db) {
+  return db.number("SELECT max(size) FROM contents");
 }
 
 std::vector<ContentId> staged_closed_first(Db& db) {

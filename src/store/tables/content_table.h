@@ -20,6 +20,7 @@ struct StagedRow {
   RangeSet reserved;         // see StagedContent::reserved()
   bool is_unsynced = false;  // bytes have changed since the last sync, even if no range has
   bool is_held = false;      // a writer has it open, and may change bytes that have a checksum
+  bool is_lent = false;      // the kernel writes the staging file, which may be ahead of this row
 };
 
 // A large packed file that got no tensor coding.
@@ -53,6 +54,8 @@ std::vector<ContentId> staged(Db& db);
 std::vector<ContentId> staged_closed_first(Db& db);
 // The full sizes of the staged contents that no one is writing, added up.
 uint64_t closed_staged_size(Db& db);
+// Of any content.
+uint64_t largest_size(Db& db);
 // Staged or packed.
 std::vector<ContentId> local(Db& db);
 // Those that no inode has and that no staged content lies over.

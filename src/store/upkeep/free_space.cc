@@ -13,6 +13,15 @@ void FreeSpace::admit(uint64_t bytes) {
   if ((allowance_ -= static_cast<int64_t>(bytes)) < 0) review(bytes);
 }
 
+void FreeSpace::prepare_for(uint64_t bytes) {
+  try {
+    review(bytes);
+  } catch (const Error& error) {
+    if (!error.is_out_of_space()) throw;
+  }
+  review_soon();
+}
+
 void FreeSpace::review(uint64_t bytes) {
   constexpr uint64_t kLargestAllowance = 64 * kMiB;
   DiskSpace space = core_.space();

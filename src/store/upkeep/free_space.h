@@ -17,6 +17,8 @@ class FreeSpace {
 
   // Before a write: returns at once, waits for packing to catch up, or throws ENOSPC.
   void admit(uint64_t bytes);
+  // For writers that cannot be held back: makes room for `bytes` if it can.
+  void prepare_for(uint64_t bytes);
   // Has the next admit() look at the disk.
   void review_soon() { allowance_ = 0; }
   bool is_throttling() const;

@@ -17,8 +17,8 @@ constexpr Time kLongestRestAfterFailure = 64 * kTick;
 constexpr Time kPauseStep = kSecond / 50;
 // A smaller backlog is packed once a tick, so that a stream of small files shares packs.
 constexpr uint64_t kSmallBacklog = kMiB;
-// Smaller writes are taken for a log's, and hold nothing up.
-constexpr uint64_t kSmallestSaveWrite = 4 * kKiB;
+// Writes up to this size are taken for a log's, and hold nothing up.
+constexpr uint64_t kLargestLogWrite = 4 * kKiB;
 
 }  // namespace
 
@@ -33,7 +33,8 @@ Upkeep::Upkeep(Core& core)
       scrubber_(core, mender_, errors_),
       patience_(kLongestWait),
       tidied_at_(core.os().now()),
-      tidy_pause_(kTick) {
+      tidy_pause_(kTick),
+      loans_(core, free_space_, errors_, [this](uint64_t bytes) { note_written(bytes); }) {
   if (core.options.read_only) return;
   free_space_.keep_ballast();
   if (!core.options.background) return;
@@ -69,12 +70,17 @@ Upkeep::~Upkeep() {
   const auto tasks = {&packing_, &syncing_, &fetching_, &scrubbing_};
   for (RepeatingTask* task : tasks) task->request_stop();
   for (RepeatingTask* task : tasks) task->stop();
+  loans_.stop();
   if (!core_.options.read_only) errors_.attempt("syncing", [&] { core_.contents.make_durable(); });
 }
 
-void Upkeep::admit(uint64_t bytes) {
-  if (bytes >= kSmallestSaveWrite) last_write_ = core_.os().now();
+void Upkeep::note_written(uint64_t bytes) {
+  if (bytes > kLargestLogWrite) last_write_ = core_.os().now();
   overload_.admit(bytes);
+}
+
+void Upkeep::admit(uint64_t bytes) {
+  note_written(bytes);
   free_space_.admit(bytes);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "store/upkeep/free_space.h"
+#include "store/upkeep/loans.h"
 #include "store/upkeep/overload.h"
 #include "store/upkeep/remote_bases.h"
 #include "store/upkeep/scrubber.h"
@@ -17,6 +18,8 @@ class Upkeep {
 
   // Before a write: returns at once, waits for packing to catch up, or throws ENOSPC.
   void admit(uint64_t bytes);
+  // Whether a new file may be written without admit().
+  bool admits_loan() { return !overload_.is_on() && loans_.has_room_for_another(); }
   // After a writer has closed a file.
   void wake();
 
@@ -26,12 +29,14 @@ class Upkeep {
   void collect(bool drop_history, const Progress& progress);
 
   BlockLock& block_lock() { return lock_; }
+  Loans& loans() { return loans_; }
   Packer& packer() { return packer_; }
   Mender& mender() { return mender_; }
   const FreeSpace& free_space() const { return free_space_; }
   std::vector<std::string> errors();
 
  private:
+  void note_written(uint64_t bytes);
   void pack_now(const std::vector<ContentId>& staged, const Progress& progress,
                 const std::function<void(const Heartbeat&)>& then);
   void fetch(const std::vector<ContentId>& staged, const std::function<void()>& check);
@@ -62,6 +67,7 @@ class Upkeep {
   Time tidy_pause_;
   Time next_expiry_ = 0;
 
+  Loans loans_;
   RepeatingTask packing_;
   RepeatingTask syncing_;
   RepeatingTask fetching_;
