@@ -22,6 +22,9 @@ constexpr std::array<std::string_view, 11> kCodingNames = {
 // A delta ties a block to its base, so it must be clearly smaller than the block alone.
 constexpr double kMostDeltaShare = 0.97;
 
+// A coding that beats the estimate of another by more than this spares making that one.
+constexpr double kSureWinShare = 0.99;
+
 bool is_block_size(DType dtype, size_t bytes) {
   return bytes != 0 && bytes % size_of(dtype) == 0 && bytes / size_of(dtype) <= kBlockElements;
 }
@@ -113,12 +116,19 @@ Encoded encode_alone(const BlockShape& shape, ByteView block) {
     if (packed) return finish(Coding::lz4, std::move(*packed));
   } else {
     const Element element = element_of(shape.dtype);
-    Proposal dense = propose_dense(element, block);
+    std::optional<Proposal> factored;
     if (estimate_factored_saving(element, block, rows_of(shape)) > 0) {
-      Proposal factored = propose_factored(element, block, rows_of(shape));
-      if (factored.burden() < dense.burden() && factored.size() < block.size()) {
-        return finish(Coding::factored, std::move(factored));
-      }
+      factored = propose_factored(element, block, rows_of(shape));
+      if (factored->size() >= block.size()) factored.reset();
+    }
+    const double dense_nanos = 1000.0 * dense_cost(shape.dtype, block.size());
+    if (factored && factored->burden() < kSureWinShare * estimate_dense(element, block) +
+                                             dense_nanos * kBytesPerNano) {
+      return finish(Coding::factored, std::move(*factored));
+    }
+    Proposal dense = propose_dense(element, block);
+    if (factored && factored->burden() < dense.burden()) {
+      return finish(Coding::factored, std::move(*factored));
     }
     if (dense.size() < block.size()) return finish(Coding::dense, std::move(dense));
   }
@@ -126,9 +136,11 @@ Encoded encode_alone(const BlockShape& shape, ByteView block) {
           to_cost(nanos::kPerCopiedByte * static_cast<double>(block.size()))};
 }
 
-std::optional<Encoded> encode_delta(const BlockShape& shape, ByteView block, ByteView base) {
+std::optional<Encoded> encode_delta(const BlockShape& shape, ByteView block, ByteView base,
+                                    double least_saving) {
   const Change change = change_of(shape.dtype, block, base);
-  const double limit = kMostDeltaShare * static_cast<double>(estimate_alone(shape, block));
+  const auto alone = static_cast<double>(estimate_alone(shape, block));
+  const double limit = std::min(kMostDeltaShare * alone, alone - least_saving);
   std::optional<Candidate> best = shape.dtype == DType::bytes
                                       ? propose_untyped_delta(block, base, limit)
                                       : propose_delta(change, rows_of(shape), limit);

@@ -53,8 +53,10 @@ uint32_t dense_cost(DType dtype, size_t block_bytes);
 
 // The smallest coding that needs no base.
 Encoded encode_alone(const BlockShape& shape, ByteView block);
-// The smallest delta, or nothing when the block is about as small without one.
-std::optional<Encoded> encode_delta(const BlockShape& shape, ByteView block, ByteView base);
+// The smallest delta, or nothing when the block is about as small without one, or when the delta
+// would not save `least_saving` bytes.
+std::optional<Encoded> encode_delta(const BlockShape& shape, ByteView block, ByteView base,
+                                    double least_saving = 0);
 
 // The payload's size, guessed from a sample, far quicker than encoding.
 size_t estimate_alone(const BlockShape& shape, ByteView block);

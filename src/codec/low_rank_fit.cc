@@ -3,16 +3,16 @@
 #include <cmath>
 #include <numeric>
 
+#include "codec/row_sums.h"
 #include "codec/subspace.h"
 
 namespace ckptfs::codec {
 namespace {
 
-// Rounding to a spacing adds this much of its square to the variance.
-constexpr double kRoundingVariance = 1.0 / 12;
 // The relative variance that the trainer's own f32 product adds.
 constexpr double kProductVariance = 4e-14;
-constexpr int kDescents = 2;
+// Past this rank a second descent costs more time than the bytes that it saves are worth.
+constexpr size_t kHighestRankOfTwoDescents = 32;
 constexpr size_t kFitChunkValues = 16384;
 constexpr size_t kFewestChunkRows = 16;
 
@@ -33,16 +33,9 @@ Observed observe(const Update& update, const Grid& grid) {
   for (size_t i = 0; i < grid.rows; ++i) {
     widen(dtype, update.values, grid.first + i * grid.row_step, grid.column_step, values);
     widen(dtype, update.base, grid.first + i * grid.row_step, grid.column_step, base);
-    const std::span changes = seen.change.row(i);
-    const std::span variances = seen.variance.row(i);
-    for (size_t j = 0; j < grid.columns; ++j) {
-      const double change = static_cast<double>(values[j]) - base[j];
-      const bool counts = std::isfinite(change);
-      const double gap = spacing(values[j]);
-      changes[j] = counts ? change : 0;
-      variances[j] = counts ? gap * gap * kRoundingVariance : HUGE_VAL;
-      noise += counts ? 2 * variances[j] + change * change * kProductVariance : 0;
-    }
+    const auto [variance, energy] =
+        measure_changes(values, base, spacing, seen.change.row(i), seen.variance.row(i));
+    noise += 2 * variance + energy * kProductVariance;
   }
   seen.noise = noise / static_cast<double>(seen.change.size());
   return seen;
@@ -95,22 +88,30 @@ double error_floor(const Matrix& error, const Matrix& variance) {
                   median->first * kLeastShareOfMedian);
 }
 
+size_t chunk_rows(size_t columns) {
+  return std::max(kFewestChunkRows, kFitChunkValues / columns);
+}
+
 // Least squares that trusts small values more, since rounding blurs them less.
 class RowFitter {
  public:
   RowFitter(const MatrixView& basis, const MatrixView& inverse)
       : basis_(basis), inverse_(inverse) {}
 
-  // Puts each row's coordinates in a column of `out`, from column `first` on.
-  void fit(const MatrixView& change, const MatrixView& variance, Matrix& out, size_t first) {
-    const size_t chunk = std::max(kFewestChunkRows, kFitChunkValues / change.columns);
-    for (size_t top = 0; top < change.rows; top += chunk) {
-      const size_t rows = std::min(chunk, change.rows - top);
-      const Matrix found =
-          fit_chunk(Matrix(change.some_rows(top, rows)), Matrix(variance.some_rows(top, rows)));
-      for (size_t i = 0; i < rows; ++i) {
-        for (size_t k = 0; k < out.rows(); ++k) out.row(k)[first + top + i] = found.row(i)[k];
-      }
+  // Puts each row's coordinates in a column of `out`.
+  void fit(const MatrixView& change, const MatrixView& variance, Matrix& out) {
+    for (size_t top = 0; top < change.rows; top += chunk_rows(change.columns)) {
+      const size_t rows = std::min(chunk_rows(change.columns), change.rows - top);
+      fit_chunk(Matrix(change.some_rows(top, rows)), Matrix(variance.some_rows(top, rows)), out,
+                top);
+    }
+  }
+
+  // The same for a few rows, from column `first` on.
+  void fit_chunk(Matrix change, Matrix variance, Matrix& out, size_t first) {
+    const Matrix found = coordinates(std::move(change), std::move(variance));
+    for (size_t i = 0; i < found.rows(); ++i) {
+      for (size_t k = 0; k < out.rows(); ++k) out.row(k)[first + i] = found.row(i)[k];
     }
   }
 
@@ -118,42 +119,32 @@ class RowFitter {
   double standard_error() const { return std::sqrt(variance_sum_ / std::max(chunks_, 1.0)); }
 
  private:
-  Matrix fit_chunk(Matrix error, Matrix variance) {
+  Matrix coordinates(Matrix error, Matrix variance) {
     Matrix found = product(error.view(), inverse_);
     const Matrix fitted = product(found.view(), basis_);
-    for (size_t i = 0; i < error.size(); ++i) error.data()[i] -= fitted.data()[i];
+    add_multiple(fitted.all(), -1, error.all());
     const double floor = error_floor(error, variance);
     Matrix& weights = variance;
-    double total = 0;
-    for (double& weight : std::span(weights.data(), weights.size())) {
-      weight = 1 / (weight + floor);
-      total += weight;
-    }
+    const double total = invert_each(weights.all(), floor);
     if (total == 0) return found;
     variance_sum_ += static_cast<double>(weights.size()) / total;
     ++chunks_;
-    for (int step = 0; step < kDescents; ++step) descend(weights, error, found);
+    descend(weights, error, found);
+    if (basis_.rows <= kHighestRankOfTwoDescents) descend(weights, error, found);
     return found;
   }
 
   // Each row goes down its gradient as far as pays.
   void descend(const Matrix& weights, Matrix& error, Matrix& found) const {
     Matrix pull(error.rows(), error.columns());
-    for (size_t i = 0; i < pull.size(); ++i) pull.data()[i] = weights.data()[i] * error.data()[i];
+    multiply_each(weights.all(), error.all(), pull.all());
     const Matrix direction = product(pull.view(), inverse_);
     const Matrix effect = product(direction.view(), basis_);
     for (size_t i = 0; i < error.rows(); ++i) {
-      const std::span moves = effect.row(i);
-      double slope = 0;
-      double curvature = 0;
-      for (size_t j = 0; j < moves.size(); ++j) {
-        slope += pull.row(i)[j] * moves[j];
-        curvature += weights.row(i)[j] * moves[j] * moves[j];
-      }
-      const double length = slope / curvature;
+      const double length = best_multiple(effect.row(i), error.row(i), weights.row(i));
       if (!std::isfinite(length)) continue;
-      for (size_t j = 0; j < moves.size(); ++j) error.row(i)[j] -= length * moves[j];
-      for (size_t k = 0; k < found.columns(); ++k) found.row(i)[k] += length * direction.row(i)[k];
+      add_multiple(effect.row(i), -length, error.row(i));
+      add_multiple(direction.row(i), length, found.row(i));
     }
   }
 
@@ -168,7 +159,7 @@ class RowFitter {
 std::vector<double> alternate(const MatrixView& change, const MatrixView& variance, Matrix& basis) {
   Matrix other(basis.rows(), change.rows);
   RowFitter fitter(basis.view(), basis.view().transposed());
-  fitter.fit(change, variance, other, 0);
+  fitter.fit(change, variance, other);
   std::vector<double> errors = orthonormalize(other);
   for (double& error : errors) error = fitter.standard_error() / error;
   basis = std::move(other);
@@ -183,7 +174,7 @@ int exponent_of(double magnitude) {
 // The least exponent at which the numbers are sure to fit `bits` bits, if they are finite.
 std::optional<int> finest_exponent(const Matrix& factor, unsigned bits) {
   double largest = 0;
-  for (const double number : std::span(factor.data(), factor.size())) {
+  for (const double number : factor.all()) {
     if (!std::isfinite(number)) return std::nullopt;
     largest = std::max(largest, std::abs(number));
   }
@@ -255,7 +246,7 @@ std::optional<RightFactor> RightFactor::fit(const Update& update, size_t rank_se
     factor.block_ = write_right_factor(factor.basis_).value_or(Bytes());
   }
   const double unit = std::ldexp(1.0, factor.exponent_);
-  for (double& number : std::span(factor.basis_.data(), factor.basis_.size())) number *= unit;
+  for (double& number : factor.basis_.all()) number *= unit;
   factor.inverse_ = pseudo_inverse(factor.basis_.view());
   return factor;
 }
@@ -264,8 +255,15 @@ std::optional<Encoded> RightFactor::encode(const Update& update) const {
   const Rows rows = update.rows();
   Matrix left(basis_.rows(), rows.count(update.count()));
   const auto fit_piece = [&](RowFitter& fitter, const Grid& grid) {
-    const Observed seen = observe(update, grid);
-    fitter.fit(seen.change.view(), seen.variance.view(), left, rows.of(grid.first));
+    // A chunk at a time, which stays in the CPU's cache.
+    for (size_t top = 0; top < grid.rows; top += chunk_rows(grid.columns)) {
+      Grid chunk = grid;
+      chunk.first += top * grid.row_step;
+      chunk.rows = std::min(chunk_rows(grid.columns), grid.rows - top);
+      Observed seen = observe(update, chunk);
+      fitter.fit_chunk(std::move(seen.change), std::move(seen.variance), left,
+                       rows.of(chunk.first));
+    }
   };
   RowFitter whole(basis_.view(), inverse_.view());
   if (update.whole_rows() != 0) fit_piece(whole, sample_grid(update, SIZE_MAX, SIZE_MAX));
@@ -286,7 +284,7 @@ std::optional<Encoded> RightFactor::encode(const Update& update) const {
   const std::optional<int> finest = finest_exponent(left, left_factor_bits(left.rows()));
   if (!finest) return std::nullopt;
   const int step = std::max(*finest, exponent_of(2 * error));
-  quantize({left.data(), left.size()}, step, step);
+  quantize(left.all(), step, step);
   return write_low_rank(update, left, step + exponent_, block_);
 }
 

@@ -43,6 +43,8 @@ class Matrix {
   const double* data() const { return reinterpret_cast<const double*>(buffer_.data()); }
   std::span<double> row(size_t index) { return {data() + index * columns_, columns_}; }
   std::span<const double> row(size_t index) const { return {data() + index * columns_, columns_}; }
+  std::span<double> all() { return {data(), size()}; }
+  std::span<const double> all() const { return {data(), size()}; }
   MatrixView view() const { return {data(), rows_, columns_, columns_}; }
 
  private:

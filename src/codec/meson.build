@@ -3,8 +3,9 @@ highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3|HWY_AVX3_DL|HWY_SV
 
 # Highway includes a file again for each target, which a unity build cannot take. Eigen is slow to
 # compile, so its one file stays apart too. UBSan would triple the time for these libraries' code.
-codec_kernels_lib = static_library('codec_kernels', 'kernels.cc', 'matrix.cc', 'subspace.cc',
-  cpp_args: [highway_targets, '-fno-sanitize=undefined'],
+codec_kernels_lib = static_library('codec_kernels', 'kernels.cc', 'matrix.cc', 'row_sums.cc',
+  'subspace.cc',
+  cpp_args: [highway_targets, '-fno-sanitize=undefined', '-fopenmp-simd', '-fno-trapping-math'],
   override_options: ['unity=off'] + hot_loops,
   dependencies: [base, eigen, highway])
 

@@ -51,7 +51,8 @@ class Spacing {
 
   double operator()(float value) const {
     const auto binade = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0x7f800000);
-    return std::max(binade * relative_, least_);
+    const double gap = binade * relative_;
+    return gap > least_ ? gap : least_;  // std::max() would keep loops from being vectorized
   }
 
  private:

@@ -14,7 +14,7 @@ namespace {
 // cached pages that it overwrites. Appends need the cached path's fresh file size, and setuid
 // files its clearing of that bit.
 bool suits_direct_io(const MountState& state, const Inode& inode, int flags) {
-  return state.direct_io_allows_mmap && (flags & O_APPEND) == 0 &&
+  return state.agreed.maps_direct_files && (flags & O_APPEND) == 0 &&
          (inode.mode & (S_ISUID | S_ISGID)) == 0;
 }
 
@@ -26,27 +26,36 @@ bool wants_loan(MountState& state, const Inode& inode, int flags, pid_t opener) 
                             inode.mode, flags);
 }
 
+KernelFiles::Entry& add_for_kernel(MountState& state, KernelFiles::Entry entry,
+                                   fuse_file_info* file) {
+  KernelFiles::Entry& added = state.files.add(std::move(entry));
+  file->fh = reinterpret_cast<uintptr_t>(&added);
+  return added;
+}
+
 KernelFiles::Entry& open_for_kernel(fuse_req_t request, Ino ino, fuse_file_info* file) {
   MountState& state = state_of(request);
   KernelFiles::Entry entry{.ino = ino,
                            .writes = (file->flags & O_ACCMODE) != O_RDONLY,
                            .opener = fuse_req_ctx(request)->pid};
-  bool lends = false;
-  if (entry.writes) {
-    const Inode inode = state.tree.attributes(ino);
-    file->direct_io = suits_direct_io(state, inode, file->flags);
-    lends = wants_loan(state, inode, file->flags, *entry.opener);
+  entry.handle = state.filler.reader_behind(*entry.opener, ino);
+  if (entry.handle) {
+    file->keep_cache = file->noflush = true;
+    return add_for_kernel(state, std::move(entry), file);
   }
+  const Inode inode = state.tree.attributes(ino);
+  file->direct_io = entry.writes && suits_direct_io(state, inode, file->flags);
+  const bool lends = entry.writes && wants_loan(state, inode, file->flags, *entry.opener);
+  if (!entry.writes && CacheFiller::may_fill(inode.size)) entry.filling.emplace();
   entry.handle = state.tree.open(ino, file->flags);
   if (const int lent = entry.handle->attach_to_kernel(file->flags, lends); lent >= 0) {
     entry.backing = state.passthrough.backing_for(ino, lent);
     // With direct_io, writes come here after all. The staging file alone cannot make them durable.
     file->direct_io = entry.writes && (file->flags & O_DSYNC) != 0;
   }
-  file->noflush = !entry.writes && !entry.backing;
-  KernelFiles::Entry& added = state.files.add(std::move(entry));
+  file->noflush = !entry.writes && !entry.backing && !entry.filling;
+  KernelFiles::Entry& added = add_for_kernel(state, std::move(entry), file);
   file->keep_cache = !added.backing && !Tree::is_virtual(ino) && state.files.may_keep_pages(ino);
-  file->fh = reinterpret_cast<uintptr_t>(&added);
   return added;
 }
 
@@ -80,8 +89,13 @@ Slices joined(const Slices& slices, size_t size_limit) {
 }
 
 void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse_file_info* file) {
-  answer(request, "read", ino, [&](MountState& /*state*/) {
-    Slices slices = opened(file).handle->read(offset, size);
+  answer(request, "read", ino, [&](MountState& state) {
+    KernelFiles::Entry& entry = opened(file);
+    if (entry.filling) {
+      const auto begin = static_cast<uint64_t>(offset);
+      state.filler.note_read(state.tree, ino, entry.handle, *entry.filling, {begin, begin + size});
+    }
+    Slices slices = entry.handle->read(offset, size);
     if (slices.size() >= IOV_MAX) slices = joined(slices, size);
     std::vector<iovec> parts;
     parts.reserve(slices.size());
@@ -134,6 +148,7 @@ void on_flush(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "close", ino, [&](MountState& state) {
     KernelFiles::Entry& entry = opened(file);
     if (entry.writes) state.files.expect_release(entry);
+    if (entry.filling) state.filler.cancel(entry.handle.get());
     entry.handle->flush();
     fuse_reply_err(request, 0);
   });
@@ -148,7 +163,9 @@ void on_fsync(fuse_req_t request, fuse_ino_t ino, int /*data_only*/, fuse_file_i
 
 void on_release(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "release", ino, [&](MountState& state) {
-    state.files.remove(opened(file));
+    KernelFiles::Entry& entry = opened(file);
+    if (entry.filling) state.filler.cancel(entry.handle.get());
+    state.files.remove(entry);
     fuse_reply_err(request, 0);
   });
 }
@@ -162,8 +179,7 @@ void on_ioctl(fuse_req_t request, fuse_ino_t /*ino*/, unsigned /*command*/, void
 
 void on_opendir(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "open", ino, [&](MountState& state) {
-    KernelFiles::Entry& entry = state.files.add({.ino = ino});
-    file->fh = reinterpret_cast<uintptr_t>(&entry);
+    KernelFiles::Entry& entry = add_for_kernel(state, {.ino = ino}, file);
     if (fuse_reply_open(request, file) != 0) state.files.remove(entry);
   });
 }

@@ -14,6 +14,7 @@ namespace {
 
 // From the kernel's protocol 7.40, which the installed headers may predate.
 constexpr uint32_t kHasMoreFlags = 1U << 30;      // FUSE_INIT_EXT
+constexpr uint32_t kWeClearSetuid = 1U << 28;     // FUSE_HANDLE_KILLPRIV_V2
 constexpr uint32_t kDirectIoAllowMmap = 1U << 4;  // in flags2
 constexpr uint32_t kPassthrough = 1U << 5;        // the same
 constexpr uint32_t kOpenPassthrough = 1U << 7;    // in open_flags
@@ -79,9 +80,12 @@ Handshake shake_hands(fuse_session* session, bool wants_passthrough) {
         if (reply.size() < sizeof(fuse_init_out)) return;
         set_flag(&reply[kInitFlagsAt], kHasMoreFlags);
         set_flag(&reply[kReplyMoreFlagsAt], wanted);
-        // At a depth of 1, an overlay can still be mounted over this filesystem.
-        if ((wanted & kPassthrough) != 0) store<uint32_t>(&reply[kReplyStackDepthAt], 1);
         agreed = wanted;
+        if ((wanted & kPassthrough) == 0) return;
+        // At a depth of 1, an overlay can still be mounted over this filesystem.
+        store<uint32_t>(&reply[kReplyStackDepthAt], 1);
+        // Otherwise the kernel asks for security.capability before every write.
+        set_flag(&reply[kInitFlagsAt], kWeClearSetuid);
       };
     }
     fuse_session_process_buf(session, &request);

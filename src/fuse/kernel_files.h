@@ -3,6 +3,7 @@
 #include <chrono>
 #include <unordered_map>
 
+#include "fuse/cache_filler.h"
 #include "fuse/passthrough.h"
 #include "vfs/tree.h"
 
@@ -17,8 +18,10 @@ class KernelFiles {
     bool writes = false;
     std::optional<pid_t> opener;  // the thread, for a file
     std::chrono::steady_clock::time_point opened_at = std::chrono::steady_clock::now();
-    std::unique_ptr<Handle> handle;              // files only
+    std::shared_ptr<Handle> handle;              // files only
     std::shared_ptr<const BackingFile> backing;  // null unless it passes through
+    std::optional<CacheFiller::Progress>
+        filling;                          // for readers of large files; the filler guards it
     std::vector<DirectoryEntry> listing;  // folders only; the kernel reads one with one thread
   };
 

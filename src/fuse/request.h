@@ -5,10 +5,17 @@
 #define FUSE_USE_VERSION 312
 #include <fuse_lowlevel.h>
 
+#include "fuse/cache_filler.h"
 #include "fuse/notifier.h"
 #include "vfs/tree.h"
 
 namespace ckptfs {
+
+// What the kernel has agreed to.
+struct Handshake {
+  bool maps_direct_files = false;
+  bool passes_through = false;  // and leaves it to us to clear setuid bits
+};
 
 // The user data of a libfuse session.
 struct MountState {
@@ -17,13 +24,8 @@ struct MountState {
   Tree& tree;
   Passthrough passthrough;
   KernelFiles files;
-  bool direct_io_allows_mmap = false;  // set before any other thread serves requests
-};
-
-// What the kernel has agreed to.
-struct Handshake {
-  bool maps_direct_files = false;
-  bool passes_through = false;
+  CacheFiller filler;
+  Handshake agreed;  // set before any other thread serves requests
 };
 
 // Each fills in the handlers of one source file.

@@ -21,12 +21,14 @@ constexpr unsigned kRequestBytes = kMiB;
 // Writers that wait for the packer each hold a thread, and must leave some for readers.
 constexpr unsigned kRequestThreads = 64;
 constexpr unsigned kBackgroundRequests = 64;
+// What the kernel reads at once for a reader that has said that it is sequential.
+constexpr unsigned kSequentialReadAhead = 256 * kKiB;
 constexpr int kWakeSignal = SIGUSR1;
 
 void on_init(void* /*user_data*/, fuse_conn_info* connection) {
   connection->max_write = kRequestBytes;
   connection->max_background = kBackgroundRequests;
-  // The kernel clears setuid bits itself, and ioctls on folders get ENOTTY without a request.
+  // The kernel says when to clear setuid bits, and ioctls on folders get ENOTTY without a request.
   connection->want &= ~(FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_IOCTL_DIR);
 }
 
@@ -84,22 +86,22 @@ void end_session(fuse_session* session) {
 }
 
 // Cached reads come 128 KiB at a time unless root raises this.
-void try_to_raise_read_ahead(const std::string& mount_point) {
+bool try_to_raise_read_ahead(const std::string& mount_point) {
   const auto mount = mount_holding(mount_point);
-  if (!mount) return;
+  if (!mount) return false;
   const std::string path = fmt::format("/sys/class/bdi/{}/read_ahead_kb", mount->device);
   const Descriptor setting(open(path.c_str(), O_WRONLY | O_CLOEXEC));
   const std::string value = std::to_string(kRequestBytes / kKiB);
-  if (!setting || write(setting.get(), value.data(), value.size()) < 0) {
-    log_info(fmt::format("for faster reads, root can write {} to {}", value, path));
-  }
+  if (setting && write(setting.get(), value.data(), value.size()) > 0) return true;
+  log_info(fmt::format("for faster reads, root can write {} to {}", value, path));
+  return false;
 }
 
 // Returns what the log is to say of it.
 std::string choose_write_path(fuse_session* session, MountState& state,
                               const MountOptions& options) {
   const Handshake agreed = shake_hands(session, options.passthrough && !options.read_only);
-  state.direct_io_allows_mmap = agreed.maps_direct_files;
+  state.agreed = agreed;
   if (options.read_only) return "read-only";
   std::string obstacle = options.passthrough ? "it needs Linux 6.9" : "it is turned off";
   if (agreed.passes_through) {
@@ -133,7 +135,8 @@ Session::Session(Tree& tree, const MountOptions& options, std::function<void()> 
   device_ = mount_holding(mount_point_).value_or(MountEntry()).device;
   const std::string writes = choose_write_path(session_.get(), *state_, options);
   fuse_set_log_func(log_from_libfuse);
-  try_to_raise_read_ahead(options.mount_point);
+  const bool is_raised = try_to_raise_read_ahead(options.mount_point);
+  state_->filler.start(mount_point_, is_raised ? kRequestBytes : kSequentialReadAhead);
   log_info(fmt::format("mounted at {}, {}", options.mount_point, writes));
 
   struct sigaction wake {};
@@ -145,6 +148,7 @@ Session::Session(Tree& tree, const MountOptions& options, std::function<void()> 
 
 Session::~Session() {
   notifier_.reset();
+  state_->filler.stop();
   // libfuse's loop sees the flag only when a signal interrupts its wait, which may not have begun.
   while (!ended_) {
     fuse_session_exit(session_.get());
@@ -192,6 +196,7 @@ void Session::serve(const std::function<void()>& on_end) {
 
 void Session::wait_for_closes() {
   state_->files.wait_for_releases();
+  state_->filler.cancel_all();
   state_->tree.store().settle_loans();
 }
 

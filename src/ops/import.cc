@@ -17,6 +17,10 @@
 namespace ckptfs::ops {
 namespace {
 
+// A smaller file is copied sooner than it is worth holding open.
+constexpr off_t kSmallestBorrowedFile = kMiB;
+constexpr size_t kMostBorrowedFiles = 128;
+
 struct SourceNode {
   std::string path;
   std::string name;
@@ -76,6 +80,18 @@ const SourceNode& first_checkpoint(const SourceNode& top, Tree& tree, const Inod
   return top;
 }
 
+[[noreturn]] void fail_changed(const SourceNode& node) {
+  fail(EAGAIN, "{} changed during the import; try again once nothing writes to it", node.path);
+}
+
+void require_unchanged(const SourceNode& node, const File& file) {
+  struct stat now {};
+  if (fstat(file.descriptor(), &now) != 0 || now.st_size != node.status.st_size ||
+      time_of(now.st_mtim) != time_of(node.status.st_mtim)) {
+    fail_changed(node);
+  }
+}
+
 class Importer {
  public:
   Importer(Tree& tree, const std::string& source, const ImportOptions& options)
@@ -89,11 +105,18 @@ class Importer {
   CopyReport run(const std::string& tag) {
     Draft& draft = draft_.emplace(tree_, tag);
     copy(top_, draft.directory(), draft.name());
-    draft.publish(while_packing());
+    pack();
+    draft.publish();
     return report_;
   }
 
  private:
+  struct Borrowed {
+    const SourceNode* node;
+    std::shared_ptr<File> source;
+    std::shared_ptr<const FileView> held;
+  };
+
   SourceNode scan_top(const std::string& source) {
     const std::string top =
         std::filesystem::exists(source) ? std::filesystem::canonical(source).string() : source;
@@ -115,8 +138,22 @@ class Importer {
     for (const SourceNode& child : node.children) copy(child, ino, child.name);
     tree_.change(ino, {.atime = time_of(status.st_atim), .mtime = time_of(status.st_mtim)});
 
-    if (report_.bytes - packed_bytes_ < options_.staging_bytes) return;
-    draft_->pack(while_packing());
+    if (staged_bytes_ >= options_.staging_bytes || borrowed_.size() >= kMostBorrowedFiles) pack();
+  }
+
+  void pack() {
+    const auto require_sources_unchanged = [&] {
+      for (const Borrowed& one : borrowed_) require_unchanged(*one.node, *one.source);
+    };
+    try {
+      draft_->pack([this](uint64_t done, uint64_t /*total*/) { show_progress(done); });
+    } catch (const Error&) {
+      require_sources_unchanged();  // That is the likelier cause.
+      throw;
+    }
+    require_sources_unchanged();
+    borrowed_.clear();
+    staged_bytes_ = 0;
     packed_bytes_ = report_.bytes;
   }
 
@@ -145,34 +182,39 @@ class Importer {
         "{} is a link to {}: the link was imported, not what it leads to", link.path, target));
   }
 
-  void copy_bytes(const SourceNode& node, Ino ino) {
-    const auto from = Os::real().open(node.path, Os::Open::read);
-    const auto to = tree_.open(ino, O_WRONLY);
-    uint64_t offset = 0;
-    while (const size_t count = from->read_some(offset, buffer_.span())) {
-      to->write(offset, buffer_.view().first(count));
-      offset += count;
-      report_.bytes += count;
-      show_progress(0);
-    }
-    to->flush();
-    ++report_.files;
-    struct stat after {};
-    if (lstat(node.path.c_str(), &after) != 0 || std::cmp_not_equal(offset, node.status.st_size) ||
-        time_of(after.st_mtim) != time_of(node.status.st_mtim)) {
-      fail(EAGAIN, "{} changed during the import; try again once nothing writes to it", node.path);
-    }
+  // The packer then reads the source itself. In a mounted store it has other files to pack, which
+  // must not wait for a slow network disk.
+  bool can_borrow(const SourceNode& node) const {
+    if (node.status.st_size < kSmallestBorrowedFile) return false;
+    if (!tree_.store().options().background) return true;
+    struct stat store {};
+    return stat(tree_.store().path().c_str(), &store) == 0 && store.st_dev == node.status.st_dev;
   }
 
-  // Copying and packing each count as half of a byte's work.
+  void copy_bytes(const SourceNode& node, Ino ino) {
+    const std::shared_ptr<File> from = Os::real().open(node.path, Os::Open::read);
+    const auto to = tree_.open(ino, O_WRONLY);
+    if (can_borrow(node)) {
+      borrowed_.push_back({&node, from, to->borrow(from)});
+    } else {
+      uint64_t offset = 0;
+      while (const size_t count = from->read_some(offset, buffer_.span())) {
+        to->write(offset, buffer_.view().first(count));
+        offset += count;
+        show_progress(0);
+      }
+      to->flush();
+      if (std::cmp_not_equal(offset, node.status.st_size)) fail_changed(node);
+      staged_bytes_ += offset;
+    }
+    require_unchanged(node, *from);
+    report_.bytes += node.status.st_size;
+    ++report_.files;
+  }
+
   void show_progress(uint64_t newly_packed) const {
     if (!options_.progress) return;
-    const uint64_t packed = std::min(packed_bytes_ + newly_packed, report_.bytes);
-    options_.progress((report_.bytes + packed) / 2, total_bytes_);
-  }
-
-  Progress while_packing() const {
-    return [this](uint64_t done, uint64_t /*total*/) { show_progress(done); };
+    options_.progress(std::min(packed_bytes_ + newly_packed, report_.bytes), total_bytes_);
   }
 
   Tree& tree_;
@@ -184,6 +226,8 @@ class Importer {
   Ino base_ = 0;
   std::map<std::pair<dev_t, ino_t>, Ino> hard_links_;
   Buffer buffer_{kMiB};
+  std::vector<Borrowed> borrowed_;
+  uint64_t staged_bytes_ = 0;
   uint64_t packed_bytes_ = 0;
   CopyReport report_;
 };

@@ -48,7 +48,7 @@ class FileView : public ByteSource {
   // Starts decoding what a reader is about to ask for.
   virtual void prefetch(Range /*range*/) const {}
 
-  void read(uint64_t offset, MutableBytes out) const final;
+  void read(uint64_t offset, MutableBytes out) const override;
 };
 
 }  // namespace ckptfs

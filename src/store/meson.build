@@ -63,5 +63,6 @@ store_lib = static_library('store',
   'upkeep/retention.cc',
   'upkeep/scrubber.cc',
   'upkeep/upkeep.cc',
+  'write_queue.cc',
   dependencies: [base, codec, formats, sqlite])
 store = declare_dependency(link_with: store_lib, dependencies: [base, codec, formats])

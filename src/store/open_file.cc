@@ -12,6 +12,7 @@ namespace {
 constexpr uint64_t kLargestFile = 2048 * kGiB;
 // Edits pile up only while packing lags; each one adds a step to every read.
 constexpr size_t kMostStagedEdits = 16;
+constexpr uint64_t kMostRoomAhead = 16 * kMiB;
 
 void require_possible_size(uint64_t offset, uint64_t size) {
   if (offset > kLargestFile || size > kLargestFile - offset) {
@@ -38,6 +39,7 @@ void OpenFile::load() {
 }
 
 std::shared_ptr<Content> OpenFile::content() {
+  queue_.drain();
   const Lock lock(mutex_);
   load();
   settle_loan();
@@ -54,6 +56,7 @@ void OpenFile::reload() {
 }
 
 FrozenFile OpenFile::freeze() {
+  queue_.drain();
   const Lock lock(mutex_);
   load();
   settle_loan();
@@ -102,6 +105,7 @@ Inode OpenFile::current(const IndexView& index) const {
 }
 
 Inode OpenFile::attributes() {
+  queue_.drain();
   const Lock lock(mutex_);
   look(false);
   return current(core_.read());
@@ -121,6 +125,7 @@ void OpenFile::record(const std::function<void(Inode&)>& edit) {
 }
 
 Inode OpenFile::edit(const std::function<void(Inode&)>& edit) {
+  queue_.drain();
   const Lock lock(mutex_);
   look(false);
   record(edit);
@@ -181,6 +186,7 @@ void OpenFile::switch_content(bool keep_version, const std::function<ContentId(D
     index.update(inode);
   });
   ++commits_;
+  queue_.set_room({});
   if (keep_version) finished_size_ = 0;
   modified_.reset();
   loaded_ = false;
@@ -205,40 +211,57 @@ void OpenFile::note_failed_write(Writer& writer, Range range) {
   failed_writes_.add(range);
 }
 
+void OpenFile::stage(Writer& writer, uint64_t offset, ByteView bytes,
+                     const std::function<void()>& on_room) {
+  const Range range{offset, offset + bytes.size()};
+  load();
+  take_loan_back(writer, offset);
+  if (starts_overwrite(writer, offset)) replace_content(Start::as_before, true);
+  apply([&](StagedContent& staged) {
+    if (on_room) {
+      const Range room =
+          staged.set_room_aside(range, upkeep_.free_space().is_roomy() ? kMostRoomAhead : 0);
+      queue_.set_room(room);
+      if (room.size() > 0) on_room();
+    }
+    return staged.write(offset, bytes);
+  });
+  failed_writes_.erase(range);
+}
+
 bool OpenFile::admit_and_write(Writer& writer, uint64_t offset, ByteView bytes,
                                const std::function<void()>& acknowledge) {
   const Range range{offset, offset + bytes.size()};
-  pack_piled_edits();
+  if (writer.has_lost_write.exchange(false)) require_no_lost_write();
+  if (!queue_.has_room_for(range)) pack_piled_edits();
+  bool is_acknowledged = false;
+  const std::function<void()> on_room = !acknowledge ? acknowledge : [&] {
+    if (!std::exchange(is_acknowledged, true)) acknowledge();
+  };
   for (bool is_retry = false;; is_retry = true) {
     upkeep_.admit(bytes.size());
+    const WriteQueue::Place place(queue_, range);
+    if (on_room && place.has_room()) on_room();
+    place.wait_for_turn();
     const Lock lock(mutex_);
-    if (std::exchange(writer.has_lost_write, false) && lost_write_) throw Error(*lost_write_);
     const uint64_t commits = commits_;
-    bool is_acknowledged = false;
-    const std::function<void()> on_room = !acknowledge ? acknowledge : [&] {
-      is_acknowledged = true;
-      acknowledge();
-    };
     try {
-      load();
-      take_loan_back(writer, offset);
-      if (starts_overwrite(writer, offset)) replace_content(Start::as_before, true);
-      apply([&](StagedContent& staged) { return staged.write(offset, bytes, on_room); });
-      failed_writes_.erase(range);
-      return commits_ != commits;
+      stage(writer, offset, bytes, on_room);
     } catch (const std::exception& failure) {
       const Error error = error_from(failure);
-      if (is_acknowledged) {
-        log_error(fmt::format("a write failed after it was acknowledged: {}", error.what()));
-        note_failed_write(writer, range);
-        lost_write_ = error;
-        writer.has_lost_write = true;
-        return commits_ != commits;
+      queue_.set_room({});
+      if (!is_acknowledged) {
+        if (is_retry || !error.is_out_of_space()) throw;
+        // Another program took the room. This has admit() look again, and give up trash.
+        upkeep_.wake();
+        continue;
       }
-      if (is_retry || !error.is_out_of_space()) throw;
-      // Another program took the room. This has admit() look again, and give up trash.
-      upkeep_.wake();
+      log_error(fmt::format("a write failed after it was acknowledged: {}", error.what()));
+      note_failed_write(writer, range);
+      lost_write_ = error;
+      writer.has_lost_write = true;
     }
+    return commits_ != commits;
   }
 }
 
@@ -256,11 +279,25 @@ bool OpenFile::write(Writer& writer, uint64_t offset, ByteView bytes,
 }
 
 void OpenFile::require_no_lost_write() {
+  queue_.drain();
   const Lock lock(mutex_);
   if (lost_write_ && failed_writes_.total() > 0) throw Error(*lost_write_);
 }
 
+std::shared_ptr<const FileView> OpenFile::borrow(Writer& writer,
+                                                 const std::shared_ptr<File>& source) {
+  require_possible_size(0, source->size());
+  const Lock lock(mutex_);
+  load();
+  if (content_) fail(EINVAL, "only an empty file can borrow another");
+  starts_overwrite(writer, 0);
+  apply([&](StagedContent& staged) { return staged.borrow(source); });
+  record_closed();
+  return content_;
+}
+
 uint64_t OpenFile::share(Writer& writer, OpenFile& from, Range range) {
+  queue_.drain();
   const std::shared_ptr<Content> source = from.content();
   const Lock lock(mutex_);
   load();
@@ -297,6 +334,7 @@ uint64_t OpenFile::share(Writer& writer, OpenFile& from, Range range) {
 }
 
 bool OpenFile::truncate(Writer& writer, uint64_t size) {
+  queue_.drain();
   require_possible_size(0, size);
   if (size > 0) pack_piled_edits();
   const Lock lock(mutex_);
@@ -324,6 +362,7 @@ bool OpenFile::truncate(Writer& writer, uint64_t size) {
 }
 
 bool OpenFile::flush() {
+  queue_.drain();
   const Lock lock(mutex_);
   if (!loan_) return record_closed();
   flush_lent();
@@ -331,6 +370,7 @@ bool OpenFile::flush() {
 }
 
 bool OpenFile::record_closed() {
+  queue_.set_room({});
   const auto staged = content_ ? content_->staged() : nullptr;
   const bool was_open = staged && staged->is_open();
   if (!was_open && !modified_) return false;
@@ -346,6 +386,7 @@ bool OpenFile::record_closed() {
 }
 
 void OpenFile::sync() {
+  queue_.drain();
   if (core_.options.read_only) return;
   Lock lock(mutex_);
   load();

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/mutex.h"
 #include "store/store.h"
+#include "store/write_queue.h"
 
 namespace ckptfs {
 
@@ -23,7 +24,7 @@ class OpenFile : public std::enable_shared_from_this<OpenFile> {
   struct Writer {
     bool has_written = false;
     bool has_failed = false;
-    bool has_lost_write = false;  // and has not been told
+    std::atomic<bool> has_lost_write = false;  // and has not been told
   };
   // A handle that the kernel is about to get.
   struct KernelUse {
@@ -55,6 +56,8 @@ class OpenFile : public std::enable_shared_from_this<OpenFile> {
   // flush() and for sync() to report.
   bool write(Writer& writer, uint64_t offset, ByteView bytes,
              const std::function<void()>& acknowledge);
+  // See Handle::borrow().
+  std::shared_ptr<const FileView> borrow(Writer& writer, const std::shared_ptr<File>& source);
   // Has the next flush() record the file as interrupted.
   void mark_interrupted();
   // Takes `range` of `from` for its own bytes at the same place, without copying them. That works
@@ -95,6 +98,8 @@ class OpenFile : public std::enable_shared_from_this<OpenFile> {
   void pack_piled_edits();
   bool admit_and_write(Writer& writer, uint64_t offset, ByteView bytes,
                        const std::function<void()>& acknowledge);
+  void stage(Writer& writer, uint64_t offset, ByteView bytes, const std::function<void()>& on_room)
+      REQUIRES(mutex_);
   void note_failed_write(Writer& writer, Range range) REQUIRES(mutex_);
   bool record_closed() REQUIRES(mutex_);
   void load() REQUIRES(mutex_);
@@ -121,6 +126,7 @@ class OpenFile : public std::enable_shared_from_this<OpenFile> {
   Core& core_;
   Upkeep& upkeep_;
   const Ino ino_;
+  WriteQueue queue_;  // a place in it comes before the lock
   Mutex mutex_;
   bool loaded_ GUARDED_BY(mutex_) = false;
   uint64_t commits_ GUARDED_BY(mutex_) = 0;  // of new versions and contents

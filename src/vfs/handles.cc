@@ -16,7 +16,7 @@ class StoredHandle final : public Handle {
   }
 
   ~StoredHandle() override {
-    const Lock after_last_write(write_mutex_);
+    const WriteLock after_last_write(write_mutex_);
     try {
       if (kernel_use_) file_->detach(*kernel_use_);
       // Pages of a shared mapping arrive after the last close().
@@ -36,7 +36,7 @@ class StoredHandle final : public Handle {
 
   void write(uint64_t offset, ByteView bytes, const std::function<void()>& acknowledge) override {
     require_writable();
-    const Lock lock(write_mutex_);
+    const ReadLock lock(write_mutex_);
     if (file_->write(writer_, offset, bytes, acknowledge)) announce();
   }
 
@@ -50,6 +50,13 @@ class StoredHandle final : public Handle {
       if (shared > 0) return shared;
     }
     return Handle::copy_from(source, from, to, size);
+  }
+
+  std::shared_ptr<const FileView> borrow(const std::shared_ptr<File>& source) override {
+    require_writable();
+    std::shared_ptr<const FileView> held = file_->borrow(writer_, source);
+    announce();
+    return held;
   }
 
   void truncate(uint64_t size) override {
@@ -92,7 +99,7 @@ class StoredHandle final : public Handle {
   const Ino ino_;
   const std::shared_ptr<OpenFile> file_;
   const bool writable_;
-  Mutex write_mutex_;        // An acknowledged write may still run when the release comes.
+  SharedMutex write_mutex_;  // An acknowledged write may still run when the release comes.
   OpenFile::Writer writer_;  // guarded by the file
   std::optional<OpenFile::KernelUse> kernel_use_;  // the same, once it is set
   ReadAhead ahead_;
@@ -109,6 +116,9 @@ class VirtualHandle final : public Handle {
     truncate(0);
   }
   void truncate(uint64_t /*size*/) override { fail(EBADF, "the file is not open for writing"); }
+  std::shared_ptr<const FileView> borrow(const std::shared_ptr<File>& /*source*/) override {
+    fail(EBADF, "the file is not open for writing");
+  }
   void flush() override {}
   void sync() override {}
 

@@ -39,6 +39,9 @@ class Handle {
   // is 0 only at the source's end. A whole file is shared, not copied, even if it comes in parts.
   virtual uint64_t copy_from(Handle& source, uint64_t from, uint64_t to, uint64_t size);
   virtual void truncate(uint64_t size) = 0;
+  // Gives an empty file all the bytes of `source` without staging them. They are lost unless the
+  // file is packed while the result is held, and `source` must not change until then.
+  virtual std::shared_ptr<const FileView> borrow(const std::shared_ptr<File>& source) = 0;
   // For a copy of a file that was interrupted: the next flush() records this one as such too.
   virtual void mark_interrupted() {}
   // For each close(): what was written now survives the death of this process.

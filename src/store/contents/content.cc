@@ -78,13 +78,18 @@ std::shared_ptr<const FileView> Content::remote_view() const {
 }
 
 Slices Content::read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) const {
-  if (const auto own = staged()) return own->read(offset, size, ahead);
+  if (const auto own = staged()) return own->read_slices(offset, size, ahead);
   if (const auto packed = manifest()) {
     return read_packed(*packed, core_.cache, {offset, offset + size}, ahead);
   }
   Slices slices = remote_view()->read_slices(offset, size, ahead);
   core_.remote_reads.note(id_, size, this->size());
   return slices;
+}
+
+void Content::read(uint64_t offset, MutableBytes out) const {
+  if (const auto own = staged()) return own->read(offset, out);
+  FileView::read(offset, out);
 }
 
 void Content::prefetch(Range range) const {

@@ -56,6 +56,7 @@ class Content final : public FileView {
   uint64_t size() const override;
   uint64_t identity() const override;
   Slices read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) const override;
+  void read(uint64_t offset, MutableBytes out) const override;
   std::shared_ptr<const formats::Layout> layout() const override;
   Flaw flaw() const override;
   bool has_known_damage() const override;

@@ -59,7 +59,7 @@ bool StagedContent::is_open() const {
 
 bool StagedContent::is_durable() const {
   const ReadLock lock(mutex_);
-  return synced_ && (lent_ || sums_.missing(overlay_.written).empty());
+  return borrowed_ || (synced_ && (lent_ || sums_.missing(overlay_.written).empty()));
 }
 
 Flaw StagedContent::known_flaw() const {
@@ -139,18 +139,29 @@ void StagedContent::drop_sums(Range range) {
   *last_checked_.lock() = {};
 }
 
-Slices StagedContent::read(uint64_t offset, uint64_t size, ReadAhead* ahead) const {
-  Buffer bytes;
-  const auto part = [&](Range range) {
-    return bytes.span().subspan(range.begin - offset, range.size());
-  };
+Slices StagedContent::read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) const {
+  const uint64_t end = this->size();
+  if (offset >= end) return {};
+  Buffer bytes(std::min(size, end - offset));
+  bytes.resize(read_some(offset, bytes.span(), ahead));
+  return {slice_of(std::move(bytes))};
+}
+
+void StagedContent::read(uint64_t offset, MutableBytes out) const {
+  if (read_some(offset, out, nullptr) != out.size()) {
+    fail(ERANGE, "read of {} bytes at {} passes the end of the file", out.size(), offset);
+  }
+}
+
+size_t StagedContent::read_some(uint64_t offset, MutableBytes out, ReadAhead* ahead) const {
+  const auto part = [&](Range range) { return out.subspan(range.begin - offset, range.size()); };
   std::vector<Range> gaps;
   uint64_t inherited = 0;
   {
     const ReadLock lock(mutex_);
-    if (offset >= overlay_.size) return {};
-    const Range wanted{offset, offset + std::min(size, overlay_.size - offset)};
-    bytes = Buffer(wanted.size());
+    if (offset >= overlay_.size) return 0;
+    out = out.first(std::min(out.size(), overlay_.size - offset));
+    const Range wanted{offset, offset + out.size()};
     for (const Range& range : overlay_.written.inside(wanted)) read_written(range, part(range));
     gaps = overlay_.written.outside(wanted);
     inherited = overlay_.inherited;
@@ -163,7 +174,7 @@ Slices StagedContent::read(uint64_t offset, uint64_t size, ReadAhead* ahead) con
     }
     std::memset(part(range).data() + copied, 0, range.size() - copied);
   }
-  return {slice_of(std::move(bytes))};
+  return out.size();
 }
 
 bool StagedContent::begin_change() {
@@ -175,19 +186,29 @@ bool StagedContent::begin_change() {
   return true;
 }
 
-bool StagedContent::write(uint64_t offset, ByteView bytes, const std::function<void()>& on_room) {
+bool StagedContent::write(uint64_t offset, ByteView bytes) {
   const WriteLock lock(mutex_);
   const Range range{offset, offset + bytes.size()};
   if (!settled_.inside(range).empty() || !begin_change()) return false;
   drop_sums(range);
-  const std::shared_ptr<File> file = file_to_write();
-  if (on_room && bytes.size() >= kSmallestWriteBehind && file->reserve(offset, bytes.size())) {
-    on_room();
-  }
-  file->write(offset, bytes);
+  file_to_write()->write(offset, bytes);
   overlay_.written.add(range);
   overlay_.size = std::max(overlay_.size, offset + bytes.size());
   return true;
+}
+
+Range StagedContent::set_room_aside(Range range, uint64_t most_ahead) {
+  const WriteLock lock(mutex_);
+  if (sealed_ || sealing_ != Sealing::none || lent_ || !settled_.inside(range).empty()) return {};
+  const bool goes_on = room_.size() > 0 && room_.begin <= range.begin && range.begin <= room_.end;
+  // The longer a writer has gone on in order, the more is set aside for it.
+  const uint64_t ahead = goes_on ? std::min(most_ahead, range.begin - room_.begin) : 0;
+  if (goes_on && range.end + ahead / 2 <= room_.end) return room_;
+  if (ahead == 0 && range.size() < kSmallestWriteBehind) return {};
+  const Range more{goes_on ? room_.end : range.begin, range.end + ahead};
+  if (!file_to_write()->reserve(more.begin, more.size())) return {};
+  room_ = {goes_on ? room_.begin : more.begin, more.end};
+  return room_;
 }
 
 bool StagedContent::truncate(uint64_t size) {
@@ -210,6 +231,17 @@ bool StagedContent::inherit(const Content& parent, Range range) {
                         overlay_.inherited == overlay_.size && overlay_.size == range.begin;
   if (!is_start || !begin_change()) return false;
   overlay_.size = overlay_.inherited = range.end;
+  return true;
+}
+
+bool StagedContent::borrow(std::shared_ptr<File> file) {
+  const uint64_t size = file->size();
+  const WriteLock lock(mutex_);
+  if (overlay_.size != 0 || !begin_change()) return false;
+  overlay_.size = size;
+  overlay_.written.add({0, size});
+  *file_.lock() = std::move(file);
+  borrowed_ = sealed_ = true;
   return true;
 }
 
@@ -273,7 +305,8 @@ void StagedContent::copy_lent(const StagedContent& lent) {
   const Overlay original = lent.overlay();
   for (const Range& range : original.written.all()) {
     for (uint64_t offset = range.begin; offset < range.end; offset += kMiB) {
-      for (const Slice& piece : lent.read(offset, std::min(kMiB, range.end - offset), nullptr)) {
+      for (const Slice& piece :
+           lent.read_slices(offset, std::min(kMiB, range.end - offset), nullptr)) {
         write(offset, piece.bytes);
       }
     }
@@ -326,6 +359,11 @@ bool StagedContent::seal_if_unchanged(Db& db, uint64_t generation) {
 
 void StagedContent::record(Db& db) const {
   const ReadLock lock(mutex_);
+  if (borrowed_) {
+    const Overlay hole{.size = overlay_.size};
+    return content_table::update_staged(
+        db, id_, {.overlay = hole, .durable = hole, .sealed = true, .flaw = Flaw::interrupted});
+  }
   content_table::update_staged(db, id_,
                                {.overlay = overlay_,
                                 .durable = durable_,
@@ -386,6 +424,7 @@ void StagedContent::make_durable(bool is_fsync) {
   bool is_new_file = false;
   {
     const WriteLock lock(mutex_);
+    if (borrowed_) return;
     if (failed_sync_) throw Error(*failed_sync_);
     seen = overlay_;
     generation = generation_;

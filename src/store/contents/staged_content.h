@@ -22,7 +22,7 @@ struct LentContentError : Error {
 // written ranges. Bytes gain a checksum as they are made durable, and reads check it. Thread-safe.
 // Its lock may be taken inside a transaction, and is never held while the parent is read, since
 // that may mean a fetch.
-class StagedContent : public std::enable_shared_from_this<StagedContent> {
+class StagedContent final : public ByteSource, public std::enable_shared_from_this<StagedContent> {
  public:
   StagedContent(const StoreFolder& folder, Index& index, bool read_only, ContentId id,
                 content_table::StagedRow row, std::shared_ptr<Content> parent);
@@ -32,8 +32,9 @@ class StagedContent : public std::enable_shared_from_this<StagedContent> {
   Overlay overlay() const;
   // What truncate() has added to its length.
   RangeSet reserved() const;
-  uint64_t size() const;
-  Slices read(uint64_t offset, uint64_t size, ReadAhead* ahead) const;
+  uint64_t size() const override;
+  void read(uint64_t offset, MutableBytes out) const override;
+  Slices read_slices(uint64_t offset, uint64_t size, ReadAhead* ahead) const;
   // Counts changes.
   uint64_t generation() const;
   // Whether it has changed since a writer last closed it.
@@ -48,13 +49,19 @@ class StagedContent : public std::enable_shared_from_this<StagedContent> {
 
   // These return false, and change nothing, once it is sealed. So does a write over bytes that were
   // made durable while it was closed: after a crash, their checksums must still hold.
-  // `on_room` is called before a large write, if room for it could be set aside.
-  bool write(uint64_t offset, ByteView bytes, const std::function<void()>& on_room = {});
+  bool write(uint64_t offset, ByteView bytes);
   bool truncate(uint64_t size);
   // Shows `range` of `parent` too. False unless this is just the start of `parent`, up to there.
   bool inherit(const Content& parent, Range range);
+  // Has an empty one show all of `file` in place of a staging file, and seals it. The index never
+  // learns of those bytes: unless it is packed while this object lives, it is an interrupted file.
+  bool borrow(std::shared_ptr<File> file);
   // `lacks_bytes` says that a write failed and was not made up for.
   void close(bool lacks_bytes);
+
+  // Sets disk space aside for a write, and for up to `most_ahead` bytes after it. Returns the range
+  // that is known to have room, which is empty if it is sealed or the disk refuses.
+  Range set_room_aside(Range range, uint64_t most_ahead);
 
   // A lent content's staging file is written by the kernel, so it is open and cannot be sealed, and
   // no checksum is checked. lend() returns that file, read-only, or null unless it is still empty.
@@ -99,6 +106,7 @@ class StagedContent : public std::enable_shared_from_this<StagedContent> {
   // Of a lent file, it must not be kept: it would count as a writer.
   std::shared_ptr<File> file_to_write() const REQUIRES(mutex_);
   bool takes_sums_now(bool is_fsync) REQUIRES(mutex_);
+  size_t read_some(uint64_t offset, MutableBytes out, ReadAhead* ahead) const;
   void read_written(Range range, MutableBytes out) const REQUIRES_SHARED(mutex_);
   void check_chunk(uint64_t chunk, MutableBytes out) const REQUIRES_SHARED(mutex_);
   std::shared_ptr<const Buffer> checked_chunk(uint64_t chunk) const REQUIRES_SHARED(mutex_);
@@ -122,12 +130,14 @@ class StagedContent : public std::enable_shared_from_this<StagedContent> {
   Overlay durable_ GUARDED_BY(mutex_);  // as of the last sync
   StagingSums sums_ GUARDED_BY(mutex_);
   RangeSet reserved_ GUARDED_BY(mutex_);
+  Range room_ GUARDED_BY(mutex_);        // see set_room_aside()
   RangeSet changed_ GUARDED_BY(mutex_);  // since make_durable() last looked
   RangeSet settled_ GUARDED_BY(mutex_);  // never written over; see write()
   bool sealed_ GUARDED_BY(mutex_);
   Sealing sealing_ GUARDED_BY(mutex_) = Sealing::none;
   bool open_ GUARDED_BY(mutex_);
   bool vouched_ GUARDED_BY(mutex_) = false;
+  bool borrowed_ GUARDED_BY(mutex_) = false;
   bool lent_ GUARDED_BY(mutex_) = false;
   uint64_t summed_size_ GUARDED_BY(mutex_) = 0;  // while lent
   bool synced_ GUARDED_BY(mutex_);

@@ -173,7 +173,8 @@ class CastSearch {
         return std::abs(static_cast<int64_t>(file.id() - target));
       };
       if (!place.file || distance(*master.content) < distance(*place.file)) {
-        place = {master.content, offset + (probe.is_last ? 4 * (kWindow - 1) : 0)};
+        place = {master.content, offset + (probe.is_last ? 4 * (kWindow - 1) : 0),
+                 master.content->staged()};
         plan_.masters.emplace(master.content->id(), master.content);
       }
       found = true;

@@ -13,6 +13,7 @@ namespace ckptfs {
 struct MasterPlace {
   std::shared_ptr<Content> file;  // null if none was found
   uint64_t offset = 0;
+  std::shared_ptr<const ByteSource> staged;  // stays readable once the file is packed; may be null
 };
 
 // Where the first and the last value of a 16-bit block come from.

@@ -35,15 +35,10 @@ PackBatch::PackBatch(Core& core, const Heartbeat& heartbeat)
       heartbeat_(heartbeat),
       writer_(core.folder, core.index, core.packs, core.pack_target()) {}
 
-bool PackBatch::is_due() const {
-  return coded_.size() >= kMostFilesInBatch || staged_bytes_ >= kMostStagedBytesInBatch ||
-         writer_.is_full();
-}
-
 void PackBatch::add(const std::shared_ptr<Content>& content, std::vector<ContentId> preferred_bases,
                     const CastMatches& casts) {
   CodedFile file{.content = content, .generation = content->generation(), .casts = &casts};
-  if (content->is_open() || content->manifest()) return;
+  if (content->is_open() || content->manifest() || holds(*content)) return;
   // The version that it edits may be in this batch, and can lend its blocks once it is packed.
   if (content->staged_depth() > 1 && content->size() >= kSmallestEditOfBatch) commit();
   try {
@@ -51,10 +46,15 @@ void PackBatch::add(const std::shared_ptr<Content>& content, std::vector<Content
   } catch (const Error& error) {
     // The writer came back. Reading past a new end is the one way in which that can fail.
     if (error.code() != ERANGE || content->generation() == file.generation) throw;
+    manifests_.erase(content->id());
     return;
   }
   staged_bytes_ += file.manifest->map.file_size();
   coded_.push_back(std::move(file));
+  if (coded_.size() >= kMostFilesInBatch || staged_bytes_ >= kMostStagedBytesInBatch ||
+      writer_.is_full()) {
+    commit_soon();
+  }
 }
 
 void PackBatch::code(CodedFile& file, std::vector<ContentId> preferred_bases) {
@@ -85,6 +85,7 @@ void PackBatch::code(CodedFile& file, std::vector<ContentId> preferred_bases) {
                        {content, manifest.map, keys, *signature, core_.contents.recently_read(),
                         std::move(preferred_bases)});
   }
+  manifests_[content.id()] = file.manifest;  // Its casts may be of its own blocks.
   put_blocks(file, layout, bases);
   put_layout(manifest, layout, bases);
 
@@ -127,7 +128,7 @@ void PackBatch::put_blocks(const CodedFile& file, const formats::Layout& layout,
     for (size_t next = 0; next < map.block_count();) {
       require_space();
       next = writer_.fill(core_.workers, next, map.block_count(), put);
-      if (next < map.block_count()) commit();
+      if (next < map.block_count()) commit_soon();
     }
   }
 }
@@ -146,8 +147,7 @@ void PackBatch::put_block(const CodedFile& file, const formats::Layout& layout, 
     const auto cast = file.casts->find(map.ranges(block).front().begin);
     if (cast == file.casts->end()) return predictor.code(block, shape, bytes.view());
     return code_as_cast(core_, shape.dtype, bytes.view(), cast->second,
-                        codec::estimate_alone(shape, bytes.view()), file.content.get(),
-                        file.manifest.get());
+                        codec::estimate_alone(shape, bytes.view()), manifests_);
   };
   file.manifest->blocks[block] = writer_.put(shape, bytes.view(), predecessor, propose);
 }
@@ -171,23 +171,45 @@ void PackBatch::require_space() const {
   }
 }
 
-void PackBatch::commit() {
-  writer_.seal([&](Db& db) {
-    std::erase_if(coded_, [&](const CodedFile& file) {
-      // Unpacked history can be dropped just as packing takes it up.
-      return !content_table::staged_row(db, file.content->id()) ||
-             !file.content->staged()->seal_if_unchanged(db, file.generation);
-    });
-    for (const CodedFile& file : coded_) {
-      content_table::set_packed(db, file.content->id(), *file.manifest, file.flaw);
-    }
+void PackBatch::switch_rows(Db& db, std::vector<CodedFile>& files) {
+  std::erase_if(files, [&](const CodedFile& file) {
+    // Unpacked history can be dropped just as packing takes it up.
+    return !content_table::staged_row(db, file.content->id()) ||
+           !file.content->staged()->seal_if_unchanged(db, file.generation);
   });
-  const std::vector<CodedFile> packed = std::exchange(coded_, {});
+  for (const CodedFile& file : files) {
+    content_table::set_packed(db, file.content->id(), *file.manifest, file.flaw);
+  }
+}
+
+void PackBatch::switch_contents(Core& core, const std::vector<CodedFile>& files) {
+  if (files.empty()) return;
+  for (const CodedFile& file : files) file.content->become_packed(file.manifest, file.flaw);
+  core.index.sync();
+  for (const CodedFile& file : files) core.os().remove(core.folder.staged(file.content->id()));
+}
+
+std::vector<PackBatch::CodedFile> PackBatch::take_coded() {
+  for (const ContentId id : std::exchange(committing_, {})) manifests_.erase(id);
+  for (const CodedFile& file : coded_) committing_.push_back(file.content->id());
   staged_bytes_ = 0;
-  if (packed.empty()) return;
-  for (const CodedFile& file : packed) file.content->become_packed(file.manifest, file.flaw);
-  core_.index.sync();
-  for (const CodedFile& file : packed) core_.os().remove(core_.folder.staged(file.content->id()));
+  return std::exchange(coded_, {});
+}
+
+void PackBatch::commit() {
+  std::vector<CodedFile> files = take_coded();
+  writer_.seal([&](Db& db) { switch_rows(db, files); });
+  switch_contents(core_, files);
+  take_coded();
+}
+
+void PackBatch::commit_soon() {
+  // On a tight disk the next file needs the room that these files' staging takes.
+  const DiskSpace space = core_.space();
+  if (core_.workers.size() == 1 || space.available < 2 * disk_reserve(space)) return commit();
+  const auto files = std::make_shared<std::vector<CodedFile>>(take_coded());
+  writer_.seal_soon([files](Db& db) { switch_rows(db, *files); },
+                    [&core = core_, files] { switch_contents(core, *files); });
 }
 
 }  // namespace ckptfs

@@ -74,10 +74,10 @@ void Packer::pack(const std::vector<ContentId>& staged, const Heartbeat& heartbe
     const BlockId last_block = core_.index.read()->setting("last_block");
     try {
       PackBatch batch(core_, heartbeat);
-      for (; next < staged.size() && !batch.is_due() && !is_stopped; ++next) {
+      for (; next < staged.size() && !is_stopped; ++next) {
         const ContentId last_added = std::exchange(current, staged[next]);
         const std::shared_ptr<Content> content = open_if_ready(current);
-        if (!content || content->needs_fetch()) {
+        if (!content || content->needs_fetch() || batch.holds(*content)) {
           current = last_added;
           continue;
         }
@@ -118,15 +118,24 @@ void Packer::pack_casts(PackBatch& batch, const std::shared_ptr<Content>& conten
     const auto casts = plan.targets.find(id);
     batch.add(core_.contents.open(id), preferred_bases(id),
               casts != plan.targets.end() ? casts->second : CastMatches());
-    batch.commit();
   };
-  batch.commit();
-  for (const auto& [id, file] : plan.masters) add(id);
+  // Those that came before their masters are coded again.
+  std::vector<ContentId> early;
   for (const auto& [id, casts] : plan.targets) {
-    add(id);
-    // It may have been packed before its masters came.
     const std::shared_ptr<Content> target = core_.contents.open(id);
-    if (target->manifest()) recode_as_casts(core_, *target, casts, heartbeat);
+    if (batch.holds(*target) || target->manifest()) early.push_back(id);
+  }
+  for (const auto& [id, file] : plan.masters) add(id);
+  for (const auto& [id, casts] : plan.targets) add(id);
+  // A target that is a master too may have been coded before another of its masters.
+  for (const auto& [id, file] : plan.masters) {
+    if (plan.targets.contains(id) && std::ranges::count(early, id) == 0) early.push_back(id);
+  }
+  if (!early.empty()) batch.commit();
+  for (const ContentId id : early) {
+    current = id;
+    const std::shared_ptr<Content> target = core_.contents.open(id);
+    if (target->manifest()) recode_as_casts(core_, *target, plan.targets.at(id), heartbeat);
   }
 }
 

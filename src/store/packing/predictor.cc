@@ -16,6 +16,10 @@ constexpr size_t kMostMissesOnHints = 3;
 constexpr size_t kFewestFittedRows = 384;
 constexpr size_t kFittedRowsPerRank = 8;
 constexpr size_t kMostFittedBlocks = 16;
+constexpr size_t kTriesBeforeSkipping = 2;
+constexpr size_t kTryEvery = 4;
+// A block that a fit codes to within this factor of its first block is taken to be like that one.
+constexpr double kLikeFirstBlock = 1.25;
 
 bool is_prediction(const BlockRecord& link) {
   return link.coding == codec::Coding::low_rank || link.coding == codec::Coding::scaled;
@@ -35,6 +39,8 @@ struct Predictor::Job {
   ByteView bytes;
   Chain chain;
   CodedBlock best;
+  std::shared_ptr<const Fit> coded_fit;  // what `fitted` was made with
+  std::optional<codec::Encoded> fitted;
   std::array<Buffer, 2> bases;  // by reach, once decoded
 
   std::vector<Reach> reaches() const {
@@ -56,7 +62,9 @@ struct Predictor::Job {
 
   // Makes `encoded` the best if it is, and has decoded properly. `owed` adds to its size.
   bool offer(std::optional<codec::Encoded> encoded, Reach reach, ByteView extra, double owed) {
-    if (!encoded || burden_of(*encoded) + owed >= burden_of(best.encoded)) return false;
+    if (!encoded) return false;
+    const bool has_best = !best.encoded.payload.empty();
+    if (has_best && burden_of(*encoded) + owed >= burden_of(best.encoded)) return false;
     const ChainView base = base_in(chain, reach);
     Chain longer(base.begin(), base.end());
     longer.push_back({.dtype = shape.dtype,
@@ -90,6 +98,21 @@ struct Predictor::Tensor {
   Mutex mutex;
   std::shared_ptr<Fit> fit GUARDED_BY(mutex);
   size_t misses GUARDED_BY(mutex) = 0;
+  size_t blocks_without_delta GUARDED_BY(mutex) = 0;  // in a row, tried or not
+
+  // Where no delta has paid, as for Adam's first moments, only some blocks are tried.
+  bool is_skipped() {
+    const Lock lock(mutex);
+    if (blocks_without_delta < kTriesBeforeSkipping || blocks_without_delta % kTryEvery == 0) {
+      return false;
+    }
+    ++blocks_without_delta;
+    return true;
+  }
+  void note(bool has_delta) {
+    const Lock lock(mutex);
+    blocks_without_delta = has_delta ? 0 : blocks_without_delta + 1;
+  }
 };
 
 // Neighbouring blocks of a tensor and their bases, joined.
@@ -108,6 +131,9 @@ std::optional<CodedBlock> Predictor::code(size_t block, const codec::BlockShape&
   try {
     Job job{core_.decoder, block, shape, bytes, chain_before(block)};
     if (job.chain.empty()) return std::nullopt;
+    const std::shared_ptr<Tensor> tensor = tensor_of(block);
+    if (follows_fit(job, *tensor)) return std::move(job.best);
+    if (tensor->is_skipped()) return code_alone(shape, bytes);
     bool scaled = job.chain.back().coding == codec::Coding::scaled;
     bool low_rank = job.chain.back().coding == codec::Coding::low_rank;
     job.best = code_after(core_.decoder, shape, bytes, job.chain, [&](ByteView base) {
@@ -117,8 +143,9 @@ std::optional<CodedBlock> Predictor::code(size_t block, const codec::BlockShape&
     });
     if (job.best.encoded.payload.size() > bytes.size() / kTinyDeltaDivisor) {
       if (scaled) try_scaled(job);
-      if (job.best.encoded.coding != codec::Coding::scaled) try_low_rank(job, low_rank);
+      if (job.best.encoded.coding != codec::Coding::scaled) try_low_rank(job, *tensor, low_rank);
     }
+    tensor->note(job.best.base != 0);
     return std::move(job.best);
   } catch (const Error& error) {
     if (!error.is_unreadable()) throw;
@@ -174,22 +201,35 @@ void Predictor::try_scaled(Job& job) {
   }
 }
 
-void Predictor::try_low_rank(Job& job, bool has_hint) {
-  const std::shared_ptr<Tensor> tensor = tensor_of(job.block);
-  Lock lock(tensor->mutex);
+// A fit that beat the ordinary delta on a like block saves making that delta and decoding its base.
+bool Predictor::follows_fit(Job& job, Tensor& tensor) {
+  if (job.chain.back().coding != codec::Coding::low_rank) return false;
+  Lock lock(tensor.mutex);
+  const std::shared_ptr<Fit> fit = tensor.fit;
+  lock.unlock();
+  if (!fit) return false;
+  job.fitted = fit->factor.encode(job.update(fit->reach));
+  job.coded_fit = fit;
+  const double limit = kLikeFirstBlock * fit->share * static_cast<double>(job.bytes.size());
+  return job.fitted && static_cast<double>(job.fitted->payload.size()) <= limit &&
+         try_fit(job, *fit);
+}
+
+void Predictor::try_low_rank(Job& job, Tensor& tensor, bool has_hint) {
+  Lock lock(tensor.mutex);
   // Stacked matrices, such as a fused query, key and value, have a factor each.
-  for (std::shared_ptr<Fit> tried; tensor->fit != tried;) {
-    tried = tensor->fit;
+  for (std::shared_ptr<Fit> tried; tensor.fit != tried;) {
+    tried = tensor.fit;
     lock.unlock();
     const bool paid = try_fit(job, *tried);
     const auto size = static_cast<double>(job.best.encoded.payload.size());
     if (paid && size < 2 * tried->share * static_cast<double>(job.bytes.size())) return;
     lock.lock();
   }
-  has_hint = has_hint || tensor->fit;
+  has_hint = has_hint || tensor.fit;
   if (!has_hint && job.best.encoded.coding == codec::Coding::sparse_delta) return;
-  if (tensor->misses >= (has_hint ? kMostMissesInTensor : 1)) return;
-  ++tensor->misses;
+  if (tensor.misses >= (has_hint ? kMostMissesInTensor : 1)) return;
+  ++tensor.misses;
   if (!is_worth_a_look(has_hint)) return;
 
   bool paid = false;
@@ -197,8 +237,8 @@ void Predictor::try_low_rank(Job& job, bool has_hint) {
     const std::shared_ptr<Fit> found = fit(job, reach);
     paid = found && try_fit(job, *found);
     if (!paid) continue;
-    tensor->fit = found;
-    tensor->misses = 0;
+    tensor.fit = found;
+    tensor.misses = 0;
     break;
   }
   const Lock counts(mutex_);
@@ -244,7 +284,10 @@ bool Predictor::try_fit(Job& job, Fit& fit) {
     const uint64_t rest = extent.offset + extent.size - map_.ranges(job.block).front().begin;
     owed = static_cast<double>(factor.size()) * size / static_cast<double>(rest);
   }
-  if (!job.offer(fit.factor.encode(job.update(fit.reach)), fit.reach, factor, owed)) return false;
+  if (std::exchange(job.coded_fit, nullptr).get() != &fit) {
+    job.fitted = fit.factor.encode(job.update(fit.reach));
+  }
+  if (!job.offer(std::move(job.fitted), fit.reach, factor, owed)) return false;
   if (fit.id == 0) {
     fit.id = writer_.put_extra(codec::kRightFactorType, factor);
     fit.share = static_cast<double>(job.best.encoded.payload.size()) / size;

@@ -32,7 +32,8 @@ class Predictor {
   bool is_worth_a_look(bool has_hint);
 
   void try_scaled(Job& job);
-  void try_low_rank(Job& job, bool has_hint);
+  bool follows_fit(Job& job, Tensor& tensor);
+  void try_low_rank(Job& job, Tensor& tensor, bool has_hint);
   std::shared_ptr<Fit> fit(Job& job, Reach reach);
   void extend(Window& window, const Job& job, Reach reach, size_t rows) const;
   bool try_fit(Job& job, Fit& fit);

@@ -27,16 +27,21 @@ BlockWriter::BlockWriter(const StoreFolder& folder, Index& index, PackReader& pa
 }
 
 BlockWriter::~BlockWriter() {
+  if (sealing_.valid()) sealing_.wait();
   if (!has_unsealed_) return;
   try {
-    // A pack that was never finished cannot be in use, and on a full disk the index needs its room.
-    if (pack_ && !pack_->is_finished()) folder_.os().remove(folder_.pack(pack_->id()));
-    if (pack_) packs_.close(pack_->id());
+    if (pack_) abandon(*pack_);
     pack_.reset();
     discard_unsealed(folder_, index_, packs_);
   } catch (const std::exception& error) {
     log_error(fmt::format("discarding an unfinished pack: {}", error.what()));
   }
+}
+
+// A pack that was never finished cannot be in use, and on a full disk the index needs its room.
+void BlockWriter::abandon(const PackWriter& unfinished) {
+  folder_.os().remove(folder_.pack(unfinished.id()));
+  packs_.close(unfinished.id());
 }
 
 void BlockWriter::discard_unsealed(const StoreFolder& folder, Index& index, PackReader& packs) {
@@ -174,10 +179,6 @@ PackWriter& BlockWriter::pack() {
 
 void BlockWriter::publish(const std::function<void(Db&)>& also) {
   const Lock lock(mutex_);
-  publish_locked(also);
-}
-
-void BlockWriter::publish_locked(const std::function<void(Db&)>& also) {
   std::ranges::sort(unpublished_, {}, &BlockRecord::id);
   index_.write([&](Db& db) {
     mutex_.assume_held();
@@ -188,20 +189,45 @@ void BlockWriter::publish_locked(const std::function<void(Db&)>& also) {
   unpublished_.clear();
 }
 
-void BlockWriter::seal(const std::function<void(Db&)>& also) {
+// Packs are sealed in order, since a block may need those of the pack before.
+BlockWriter::ClosedPack BlockWriter::close_pack() {
+  if (sealing_.valid()) sealing_.get();
+  publish([](Db&) {});
   const Lock lock(mutex_);
-  if (pack_) pack_->finish(kept_offsets_);
-  publish_locked([&](Db& db) {
-    mutex_.assume_held();
-    for (const BlockRecord& record : replacements_) block_table::replace(db, record);
-    if (pack_) pack_table::seal(db, pack_->id(), pack_->size(), pack_->abandoned_bytes());
+  added_.clear();
+  return {std::move(pack_), std::exchange(kept_offsets_, {}), std::exchange(replacements_, {})};
+}
+
+void BlockWriter::seal_closed(ClosedPack& closed, const std::function<void(Db&)>& also) {
+  PackWriter* const pack = closed.pack.get();
+  try {
+    if (pack != nullptr) pack->finish(closed.kept_offsets);
+  } catch (const Error&) {
+    abandon(*pack);
+    throw;
+  }
+  index_.write([&](Db& db) {
+    for (const BlockRecord& record : closed.replacements) block_table::replace(db, record);
+    if (pack != nullptr) pack_table::seal(db, pack->id(), pack->size(), pack->abandoned_bytes());
     also(db);
   });
-  pack_.reset();
+}
+
+void BlockWriter::seal(const std::function<void(Db&)>& also) {
+  ClosedPack closed = close_pack();
+  seal_closed(closed, also);
+  const Lock lock(mutex_);
   has_unsealed_ = false;
-  added_.clear();
-  kept_offsets_.clear();
-  replacements_.clear();
+}
+
+void BlockWriter::seal_soon(std::function<void(Db&)> also, std::function<void()> after) {
+  sealing_ = std::async(std::launch::async, [this, closed = close_pack(), also = std::move(also),
+                                             after = std::move(after)]() mutable {
+    // Moved, so that what they hold goes now and not with the future.
+    ClosedPack own = std::move(closed);
+    seal_closed(own, std::exchange(also, {}));
+    std::exchange(after, {})();
+  });
 }
 
 bool BlockWriter::is_full() const {

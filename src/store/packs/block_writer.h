@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <future>
 
 #include "base/thread_pool.h"
 #include "store/packs/chain_policy.h"
@@ -9,7 +10,7 @@
 
 namespace ckptfs {
 
-// Adds blocks to the store, a pack at a time. publish() and seal() need all other calls
+// Adds blocks to the store, a pack at a time. publish() and the seals need all other calls
 // finished; those may run on many threads. Only one writer may exist at a time, and nothing may
 // delete blocks meanwhile. Destruction discards whatever was not sealed.
 class BlockWriter {
@@ -40,6 +41,9 @@ class BlockWriter {
   void publish(const std::function<void(Db&)>& also);
   // Makes the pack durable, then commits it together with `also`.
   void seal(const std::function<void(Db&)>& also);
+  // The same on another thread, which then calls `after`, while later blocks go to a new pack. A
+  // failure is thrown by the next call of either.
+  void seal_soon(std::function<void(Db&)> also, std::function<void()> after);
   // Whether the pack has reached its target size.
   bool is_full() const;
 
@@ -47,10 +51,19 @@ class BlockWriter {
   static void discard_unsealed(const StoreFolder& folder, Index& index, PackReader& packs);
 
  private:
+  // A pack that takes no more blocks.
+  struct ClosedPack {
+    std::unique_ptr<PackWriter> pack;  // may be null
+    std::set<uint64_t> kept_offsets;
+    std::vector<BlockRecord> replacements;
+  };
+
+  void abandon(const PackWriter& unfinished);
+  ClosedPack close_pack();
+  void seal_closed(ClosedPack& closed, const std::function<void(Db&)>& also);
   std::optional<BlockId> reuse(const codec::BlockShape& shape, ByteView bytes, uint64_t hash);
   CodedBlock code(const codec::BlockShape& shape, ByteView bytes, BlockId predecessor);
   PackWriter& pack();
-  void publish_locked(const std::function<void(Db&)>& also) REQUIRES(mutex_);
 
   const StoreFolder& folder_;
   Index& index_;
@@ -60,6 +73,8 @@ class BlockWriter {
   std::atomic<BlockId> last_id_;
   // Equal blocks take turns, so that the second finds the first.
   std::array<Mutex, 1024> hash_mutexes_;
+
+  std::future<void> sealing_;
 
   mutable Mutex mutex_;
   std::unique_ptr<PackWriter> pack_ GUARDED_BY(mutex_);

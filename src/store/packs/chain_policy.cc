@@ -8,6 +8,24 @@ namespace {
 // A delta against the dense base that is nearly as large as a new base only wastes a hop.
 constexpr double kNewBaseShare = 0.92;
 
+// A load from a bucket or a cloud disk pays for every byte of a chain. So a delta has to save a
+// byte for every so many that its base adds to a load.
+constexpr double kReadBytesPerSavedByte = 9;
+
+double least_saving_after(ChainView chain) {
+  double bytes = 0;
+  for (const BlockRecord& link : chain) bytes += link.stored;
+  return bytes / kReadBytesPerSavedByte;
+}
+
+// The last hop foretells the next, and the root what the block would take alone.
+bool is_hopeless(ChainView chain) {
+  const BlockRecord& last = chain.back();
+  return last.coding == codec::Coding::dense_delta && last.span == 1 &&
+         last.size == chain.front().size &&
+         last.stored + least_saving_after(chain) / 2 > chain.front().stored;
+}
+
 void require_round_trip(const codec::Encoded& encoded, DType dtype, Buffer base, ByteView block) {
   codec::decode(encoded.coding, dtype, encoded.payload, base.span());
   require_same(base.view(), block, encoded.coding);
@@ -55,11 +73,13 @@ CodedBlock code_after(BlockDecoder& decoder, const codec::BlockShape& shape, Byt
   if (usual_hop.span == 1 && !has_room(chain, usual_hop, 1)) {
     chain = reach_back(chain, usual_hop, span);
   }
+  if (span == 1 && is_hopeless(chain)) return code_alone(shape, block);
   while (true) {
     Buffer base = decoder.decode(chain);
     base.resize(block.size());
     if (inspect) inspect(base.view());
-    std::optional<codec::Encoded> delta = codec::encode_delta(shape, block, base.view());
+    std::optional<codec::Encoded> delta =
+        codec::encode_delta(shape, block, base.view(), least_saving_after(chain));
     if (!delta) return code_alone(shape, block);
 
     const BlockRecord hop{.dtype = shape.dtype,

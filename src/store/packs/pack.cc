@@ -120,7 +120,6 @@ void PackWriter::finish(const std::set<uint64_t>& kept_offsets) {
   write_pack_parity(folder_, id_, *file_);
   file_->sync();
   folder_.os().sync_directory(folder_.packs());
-  finished_ = true;
 }
 
 PackTable read_pack_table(const ByteSource& pack) {

@@ -19,7 +19,6 @@ class PackWriter {
   uint64_t size() const { return end_; }
   // After finish().
   uint64_t abandoned_bytes() const { return abandoned_bytes_; }
-  bool is_finished() const { return finished_; }
 
   // Writes the payload, reads it back, and returns `record` with its place filled in.
   BlockRecord append(BlockRecord record, ByteView payload);
@@ -32,7 +31,6 @@ class PackWriter {
   const PackId id_;
   const std::unique_ptr<File> file_;
   std::atomic<uint64_t> end_;
-  bool finished_ = false;
   uint64_t abandoned_bytes_ = 0;
   Mutex mutex_;
   std::vector<BlockRecord> records_ GUARDED_BY(mutex_);

@@ -33,6 +33,7 @@ void FreeSpace::review(uint64_t bytes) {
   if (space.available < needed + waiting + 2 * kLargestAllowance) {
     waiting = core_.contents.backlog();
   }
+  is_roomy_ = space.available >= needed + waiting + kGiB;
   if (space.available < needed + waiting) {
     const std::shared_ptr<void> throttled = note_throttled_writer();
     BlockLock::Hold hold(lock_);

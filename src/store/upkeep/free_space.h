@@ -21,6 +21,8 @@ class FreeSpace {
   void prepare_for(uint64_t bytes);
   // Has the next admit() look at the disk.
   void review_soon() { allowance_ = 0; }
+  // Whether room may be set aside for writes that have not been admitted yet.
+  bool is_roomy() const { return is_roomy_; }
   bool is_throttling() const;
   // A writer counts as held back while the result lives.
   [[nodiscard]] std::shared_ptr<void> note_throttled_writer();
@@ -40,6 +42,7 @@ class FreeSpace {
   Collector& collector_;
   ErrorList& errors_;
   std::atomic<int64_t> allowance_ = 0;  // what may be written until the disk is looked at again
+  std::atomic<bool> is_roomy_ = false;
   std::atomic<uint64_t> names_ = 0;
   std::atomic<uint64_t> counted_at_ = UINT64_MAX;  // by the index's commits
   std::atomic<Time> last_throttled_ = 0;
