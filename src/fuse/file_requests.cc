@@ -1,6 +1,7 @@
 // Requests about open files and folders. Locks have no handlers, so the kernel keeps them.
 
 #include <climits>
+#include <future>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -33,6 +34,20 @@ KernelFiles::Entry& add_for_kernel(MountState& state, KernelFiles::Entry entry,
   return added;
 }
 
+std::unique_ptr<Handle> open_in_tree(MountState& state, const Inode& inode, int flags) {
+  if ((flags & O_TRUNC) == 0 || (flags & O_ACCMODE) == O_RDONLY || inode.size == 0 ||
+      Tree::is_virtual(inode.ino)) {
+    return state.tree.open(inode.ino, flags);
+  }
+  try {
+    state.files.note_emptying(inode.ino, state.tree.view(inode.ino));
+    return state.tree.open(inode.ino, flags);
+  } catch (const std::exception&) {
+    state.files.note_emptied(inode.ino);
+    throw;
+  }
+}
+
 KernelFiles::Entry& open_for_kernel(fuse_req_t request, Ino ino, fuse_file_info* file) {
   MountState& state = state_of(request);
   KernelFiles::Entry entry{.ino = ino,
@@ -47,12 +62,21 @@ KernelFiles::Entry& open_for_kernel(fuse_req_t request, Ino ino, fuse_file_info*
   file->direct_io = entry.writes && suits_direct_io(state, inode, file->flags);
   const bool lends = entry.writes && wants_loan(state, inode, file->flags, *entry.opener);
   if (!entry.writes && CacheFiller::may_fill(inode.size)) entry.filling.emplace();
-  entry.handle = state.tree.open(ino, file->flags);
+  entry.handle = open_in_tree(state, inode, file->flags);
+  if ((file->flags & O_TRUNC) != 0 && fuse_req_ctx(request)->uid != 0 &&
+      without_setuid(inode.mode) != inode.mode) {
+    // From another thread, so that the kernel is told.
+    std::async(std::launch::async, [&] {
+      state.tree.change(ino, {.mode = without_setuid(inode.mode)});
+    }).get();
+  }
   if (const int lent = entry.handle->attach_to_kernel(file->flags, lends); lent >= 0) {
     entry.backing = state.passthrough.backing_for(ino, lent);
     // With direct_io, writes come here after all. The staging file alone cannot make them durable.
     file->direct_io = entry.writes && (file->flags & O_DSYNC) != 0;
   }
+  if (entry.backing) state.files.note_emptied(ino);
+  entry.is_cached = !file->direct_io;
   file->noflush = !entry.writes && !entry.backing && !entry.filling;
   KernelFiles::Entry& added = add_for_kernel(state, std::move(entry), file);
   file->keep_cache = !added.backing && !Tree::is_virtual(ino) && state.files.may_keep_pages(ino);
@@ -96,6 +120,10 @@ void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse
       state.filler.note_read(state.tree, ino, entry.handle, *entry.filling, {begin, begin + size});
     }
     Slices slices = entry.handle->read(offset, size);
+    if (slices.empty() && entry.is_cached && (file->flags & O_DIRECT) == 0) {
+      if (const auto old = state.files.before_emptying(ino))
+        slices = old->read_slices(offset, size, nullptr);
+    }
     if (slices.size() >= IOV_MAX) slices = joined(slices, size);
     std::vector<iovec> parts;
     parts.reserve(slices.size());
@@ -109,7 +137,8 @@ void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse
 
 void on_write(fuse_req_t request, fuse_ino_t ino, const char* data, size_t size, off_t offset,
               fuse_file_info* file) {
-  answer(request, "write", ino, [&](MountState& /*state*/) {
+  answer(request, "write", ino, [&](MountState& state) {
+    state.files.note_emptied(ino);
     Handle& handle = *opened(file).handle;
     bool has_replied = false;
     const auto reply = [&] {
@@ -147,7 +176,10 @@ void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t offset, of
 void on_flush(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "close", ino, [&](MountState& state) {
     KernelFiles::Entry& entry = opened(file);
-    if (entry.writes) state.files.expect_release(entry);
+    if (entry.writes) {
+      state.files.note_emptied(ino);
+      state.files.expect_release(entry);
+    }
     if (entry.filling) state.filler.cancel(entry.handle.get());
     entry.handle->flush();
     fuse_reply_err(request, 0);

@@ -23,7 +23,7 @@ void KernelFiles::remove(Entry& entry) {
   entry.backing.reset();  // first, since the inode's next loan is of another file
   entry.handle.reset();   // may be slow, so outside the lock
   const Lock lock(mutex_);
-  if (entry.writes) --writers_[entry.ino];
+  if (entry.writes && --writers_[entry.ino] == 0) emptying_.erase(entry.ino);
   if (release_due_.erase(&entry) != 0) released_.notify_all();
   entries_.erase(&entry);
   last_release_ = Clock::now();
@@ -63,6 +63,22 @@ void KernelFiles::distrust_pages(Ino ino) {
 
 void KernelFiles::forget(Ino ino) {
   may_keep_pages(ino);
+}
+
+void KernelFiles::note_emptying(Ino ino, std::shared_ptr<const FileView> old) {
+  const Lock lock(mutex_);
+  emptying_[ino] = std::move(old);
+}
+
+void KernelFiles::note_emptied(Ino ino) {
+  const Lock lock(mutex_);
+  emptying_.erase(ino);
+}
+
+std::shared_ptr<const FileView> KernelFiles::before_emptying(Ino ino) {
+  const Lock lock(mutex_);
+  const auto found = emptying_.find(ino);
+  return found != emptying_.end() ? found->second : nullptr;
 }
 
 void KernelFiles::expect_release(const Entry& entry) {

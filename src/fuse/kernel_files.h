@@ -16,6 +16,7 @@ class KernelFiles {
   struct Entry {
     Ino ino = 0;
     bool writes = false;
+    bool is_cached = true;        // its reads go through the page cache
     std::optional<pid_t> opener;  // the thread, for a file
     std::chrono::steady_clock::time_point opened_at = std::chrono::steady_clock::now();
     std::shared_ptr<Handle> handle;              // files only
@@ -41,6 +42,14 @@ class KernelFiles {
   // The kernel has dropped the inode and its pages.
   void forget(Ino ino);
 
+  // The kernel fills a cached read that comes back short with zeros. If it has yet to hear that an
+  // open emptied the file, its reader takes those for data, so such a read gets the old bytes. The
+  // open waits for those reads, so they are over when its writer is next heard of.
+  void note_emptying(Ino ino, std::shared_ptr<const FileView> old);
+  void note_emptied(Ino ino);
+  // Null unless the file is being emptied.
+  std::shared_ptr<const FileView> before_emptying(Ino ino);
+
   // close() returns after the flush but before the release. wait_for_releases() covers that gap,
   // so that a command sees as closed what was closed before it began. A flush through a
   // duplicated descriptor has no release, so the wait is short.
@@ -55,6 +64,7 @@ class KernelFiles {
   Clock::time_point last_release_ GUARDED_BY(mutex_);
   std::unordered_map<const Entry*, std::unique_ptr<Entry>> entries_ GUARDED_BY(mutex_);
   std::unordered_map<const Entry*, Clock::time_point> release_due_ GUARDED_BY(mutex_);
+  std::unordered_map<Ino, std::shared_ptr<const FileView>> emptying_ GUARDED_BY(mutex_);
   // Holds the files whose cached pages are in doubt.
   std::unordered_map<Ino, unsigned> writers_ GUARDED_BY(mutex_);
 };

@@ -70,18 +70,14 @@ bool ends_setuid(fuse_req_t request, int fields) {
          ((fields & FUSE_SET_ATTR_SIZE) != 0 && !is_root);
 }
 
-void clear_setuid(const Inode& inode, AttributeChange& change) {
-  const uint32_t mode = change.mode.value_or(inode.mode);
-  const uint32_t bits = S_ISUID | ((mode & S_IXGRP) != 0 ? S_ISGID : 0);
-  if (!S_ISDIR(inode.mode) && (mode & bits) != 0) change.mode = mode & ~bits;
-}
-
 void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat* wanted, int fields,
                 fuse_file_info* file) {
   answer(request, "change", ino, [&](MountState& state) {
     AttributeChange change = change_of(*wanted, fields);
     if (state.agreed.passes_through && ends_setuid(request, fields)) {
-      clear_setuid(state.tree.attributes(ino), change);
+      const uint32_t mode = state.tree.attributes(ino).mode;
+      const uint32_t wanted_mode = (mode & S_IFMT) | (change.mode.value_or(mode) & ~S_IFMT);
+      if (without_setuid(wanted_mode) != wanted_mode) change.mode = without_setuid(wanted_mode);
     }
     if (change.size && file != nullptr && opened(file).writes) {
       opened(file).handle->truncate(*change.size);

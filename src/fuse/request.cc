@@ -73,6 +73,10 @@ fuse_entry_param entry_of(const Inode& inode) {
   return entry;
 }
 
+uint32_t without_setuid(uint32_t mode) {
+  return S_ISDIR(mode) ? mode : mode & ~(S_ISUID | ((mode & S_IXGRP) != 0 ? S_ISGID : 0));
+}
+
 Inode make_for_caller(fuse_req_t request, Ino directory, const char* name, Inode node) {
   Tree& tree = state_of(request).tree;
   const Inode parent = tree.attributes(directory);

@@ -69,6 +69,8 @@ double cache_seconds(Ino ino);
 struct stat stat_of(const Inode& inode);
 fuse_entry_param entry_of(const Inode& inode);
 
+// The mode that is left after a write or a change of owner.
+uint32_t without_setuid(uint32_t mode);
 // Makes a node that belongs to the caller, in the folder's group if the folder is setgid.
 Inode make_for_caller(fuse_req_t request, Ino directory, const char* name, Inode node);
 

@@ -299,11 +299,14 @@ std::shared_ptr<const FileView> OpenFile::borrow(Writer& writer,
 uint64_t OpenFile::share(Writer& writer, OpenFile& from, Range range) {
   queue_.drain();
   const std::shared_ptr<Content> source = from.content();
+  const bool is_flawed = source && range.begin == 0 && loan_state_ != LoanState::none &&
+                         (source->flaw() == Flaw::interrupted || source->flaw() == Flaw::unwritten);
   const Lock lock(mutex_);
+  if (loan_ && range.begin == 0) copies_flawed_file_ = is_flawed;
   load();
   const uint64_t own_size = content_ ? content_->size() : 0;
   const auto end_now = [&] { return std::min(range.end, source->size()); };
-  if (loan_ || (source && source->is_open() && from.is_lent())) return 0;
+  if (loan_ || (source && from.loan_state() == LoanState::written)) return 0;
   if (!source || source == content_ || end_now() <= range.begin || end_now() < own_size ||
       source->staged_depth() >= kMostStagedEdits) {
     return 0;
@@ -358,6 +361,7 @@ bool OpenFile::truncate(Writer& writer, uint64_t size) {
     }
   }
   failed_writes_.erase({size, UINT64_MAX});
+  if (size == 0) copies_flawed_file_ = false;
   return has_writer;
 }
 
@@ -374,7 +378,7 @@ bool OpenFile::record_closed() {
   const auto staged = content_ ? content_->staged() : nullptr;
   const bool was_open = staged && staged->is_open();
   if (!was_open && !modified_) return false;
-  if (was_open) staged->close(failed_writes_.total() > 0);
+  if (was_open) staged->close(lacks_bytes());
   try {
     record({});
   } catch (const Error&) {

@@ -34,6 +34,7 @@ class OpenFile : public std::enable_shared_from_this<OpenFile> {
     bool wants_loan = false;
     bool is_arriving = true;  // its open() may not have reached the staging file yet
   };
+  enum class LoanState : uint8_t { none, written, read };
   struct LoanNews {
     uint64_t written = 0;
     uint64_t size = 0;
@@ -81,7 +82,7 @@ class OpenFile : public std::enable_shared_from_this<OpenFile> {
   int attach(Writer& writer, const KernelUse& use, const std::function<void()>& on_news);
   void arrived(KernelUse& use);
   void detach(KernelUse& use);
-  bool is_lent() const { return is_lent_; }
+  LoanState loan_state() const { return loan_state_; }
   // Takes up the kernel's writes, and finishes the file if its last writer has gone.
   void settle();
   // The same, and says what has happened since the last call.
@@ -101,6 +102,9 @@ class OpenFile : public std::enable_shared_from_this<OpenFile> {
   void stage(Writer& writer, uint64_t offset, ByteView bytes, const std::function<void()>& on_room)
       REQUIRES(mutex_);
   void note_failed_write(Writer& writer, Range range) REQUIRES(mutex_);
+  bool lacks_bytes() const REQUIRES(mutex_) {
+    return failed_writes_.total() > 0 || copies_flawed_file_;
+  }
   bool record_closed() REQUIRES(mutex_);
   void load() REQUIRES(mutex_);
   bool starts_overwrite(Writer& writer, uint64_t from) REQUIRES(mutex_);
@@ -142,7 +146,8 @@ class OpenFile : public std::enable_shared_from_this<OpenFile> {
   unsigned arriving_readers_ GUARDED_BY(mutex_) = 0;
   unsigned arriving_writers_ GUARDED_BY(mutex_) = 0;
   std::shared_ptr<Loan> loan_ GUARDED_BY(mutex_);
-  std::atomic<bool> is_lent_ = false;
+  std::atomic<LoanState> loan_state_ = LoanState::none;
+  bool copies_flawed_file_ GUARDED_BY(mutex_) = false;  // a lent one, which cannot share its flaw
   bool is_watched_ GUARDED_BY(mutex_) = false;
   LoanNews news_ GUARDED_BY(mutex_);
 };

@@ -12,6 +12,19 @@ namespace {
 constexpr Time kAtWorkFor = kSecond;
 constexpr Time kRestAfterFailedCopy = 10 * kSecond;
 
+// Both are of one size.
+bool differ(const Content& copy, const StagedContent& lent) {
+  Buffer one(kMiB);
+  Buffer other(kMiB);
+  for (uint64_t offset = 0; offset < copy.size(); offset += kMiB) {
+    const size_t count = std::min(kMiB, copy.size() - offset);
+    copy.read(offset, one.span().first(count));
+    lent.read(offset, other.span().first(count));
+    if (!same_bytes(one.view().first(count), other.view().first(count))) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 struct OpenFile::Loan {
@@ -26,6 +39,7 @@ struct OpenFile::Loan {
   bool has_had_reader = false;
   bool may_be_mapped = false;  // for writing
   bool is_synced = false;      // by an fsync, and has shown no write since
+  bool may_overwrite = false;  // a writer that does not append has come since the copy was made
 };
 
 int OpenFile::attach(Writer& writer, const KernelUse& use, const std::function<void()>& on_news) {
@@ -36,7 +50,7 @@ int OpenFile::attach(Writer& writer, const KernelUse& use, const std::function<v
   // The kernel refuses to mix cached handles of an inode with lent ones.
   if (may_lend && !loan_ && !content_ && kernel_handles_ == 0) begin_loan(writer);
   if (loan_) {
-    if (use.writes) take_loan_back(writer, use.appends ? UINT64_MAX : 0);
+    loan_->may_overwrite |= use.writes && !use.appends;
     loan_->has_had_reader |= use.reads || use.appends;
     loan_->may_be_mapped |= use.reads && use.writes;
     resize_lent_file();
@@ -91,15 +105,21 @@ void OpenFile::begin_loan(Writer& writer) {
   if (!file) return;  // A snapshot came in between.
   const LentFile::Stamp stamp = LentFile(*file).stamp();
   loan_ = std::make_shared<Loan>(Loan{content_, std::move(file), stamp, core_.os().now()});
-  is_lent_ = true;
+  copies_flawed_file_ = false;
+  loan_state_ = LoanState::written;
 }
 
 void OpenFile::look(bool finds_holes) {
-  if (!loan_ || content_ != loan_->content) return;
+  if (!loan_) return;
   Loan& loan = *loan_;
   const LentFile::Stamp stamp = loan.lent().stamp();
   // Writing back can change what is allocated, too.
   const bool has_changed = stamp.size != loan.stamp.size || stamp.mtime != loan.stamp.mtime;
+  if (content_ != loan.content) {
+    if (!has_changed) return;
+    Writer unseen;
+    take_loan_back(unseen, loan.may_overwrite ? 0 : UINT64_MAX);
+  }
   const Time now = core_.os().now();
   news_.written += stamp.allocated - std::min(stamp.allocated, loan.stamp.allocated);
   news_.size = stamp.size;
@@ -127,6 +147,12 @@ void OpenFile::settle_loan() {
   if (arriving_writers_ > 0) return;
   const LentFile::Users users = loan_->lent().users();
   if (users == LentFile::Users::writers) return;
+  // On tmpfs, a write through a mapping may leave no trace in the stamp.
+  if (content_ != loan_->content && std::exchange(loan_->may_overwrite, false) &&
+      loan_->may_be_mapped && differ(*content_, *loan_->content->staged())) {
+    Writer unseen;
+    take_loan_back(unseen, 0);
+  }
   if (users == LentFile::Users::none && arriving_readers_ == 0) return end_loan();
   if (content_ == loan_->content) set_copy_aside();
 }
@@ -134,7 +160,7 @@ void OpenFile::settle_loan() {
 void OpenFile::end_loan() {
   look(true);
   const std::shared_ptr<Loan> loan = std::move(loan_);
-  is_lent_ = false;
+  loan_state_ = LoanState::none;
   upkeep_.loans().wake();
   if (content_ != loan->content) return;  // Collection takes the staging file.
   const std::shared_ptr<StagedContent> staged = content_->staged();
@@ -143,7 +169,8 @@ void OpenFile::end_loan() {
   staged->end_loan(!loan->may_be_mapped);
   news_.has_turned = true;
   record_closed();
-  if (content_->size() > 0 || failed_writes_.total() > 0) return;
+  copies_flawed_file_ = false;
+  if (content_->size() > 0 || staged->known_flaw() != Flaw::none) return;
   core_.write([&](Transaction& index) { index.set_content(ino_, 0); });
   content_.reset();
 }
@@ -153,9 +180,11 @@ void OpenFile::end_loan() {
 void OpenFile::set_copy_aside() {
   if (std::abs(core_.os().now() - loan_->last_failed_copy) < kRestAfterFailedCopy) return;
   look(true);
+  loan_->lent().backdate();
+  loan_->stamp = loan_->lent().stamp();
   std::shared_ptr<Content> copy;
   try {
-    copy = core_.contents.copy_lent(*content_->staged(), failed_writes_.total() > 0);
+    copy = core_.contents.copy_lent(*content_->staged(), lacks_bytes());
     copy->staged()->make_durable(false);  // The file may have been fsynced.
     core_.write([&](Transaction& index) { index.set_content(ino_, copy->id()); });
   } catch (const Error& error) {
@@ -164,6 +193,8 @@ void OpenFile::set_copy_aside() {
     return;  // It is finished once the readers have gone.
   }
   content_ = std::move(copy);
+  loan_->may_overwrite = false;
+  loan_state_ = LoanState::read;
   news_.has_turned = true;
   record({});
   upkeep_.wake();
@@ -181,6 +212,9 @@ void OpenFile::take_loan_back(Writer& writer, uint64_t from) {
     return id;
   });
   finished_size_ = 0;
+  failed_writes_ = {};
+  copies_flawed_file_ = false;
+  loan_state_ = LoanState::written;
   loan_->is_synced = false;
   news_.has_turned = true;
 }
@@ -189,15 +223,21 @@ void OpenFile::take_loan_back(Writer& writer, uint64_t from) {
 // how far a writer came that had set the length in advance.
 void OpenFile::resize_lent_file() {
   if (!loan_) return;
-  if (loan_->has_had_reader) loan_->content->staged()->extend_file();
   look(false);
+  if (!loan_->has_had_reader || !loan_->content->staged()->extend_file()) return;
+  // That was no write, so the file keeps its time.
+  loan_->stamp = loan_->lent().stamp();
+  loan_->is_synced = false;
+  RangeSet all;
+  all.add({0, loan_->stamp.size});
+  loan_->content->staged()->note_writes(loan_->stamp.size, std::move(all), true);
 }
 
 void OpenFile::flush_lent() {
   settle_loan();
   if (!loan_ || content_ != loan_->content) return;
   look(true);
-  content_->staged()->vouch(failed_writes_.total() > 0);
+  content_->staged()->vouch(lacks_bytes());
   record({});
 }
 

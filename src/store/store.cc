@@ -129,7 +129,12 @@ std::shared_ptr<OpenFile> Store::open(Ino ino) {
 
 bool Store::has_writer(Ino ino) {
   const auto file = parts_->find_open(ino);
-  return file && (file->writers > 0 || file->is_lent());
+  return file && (file->writers > 0 || file->loan_state() == OpenFile::LoanState::written);
+}
+
+bool Store::is_held(Ino ino) {
+  const auto file = parts_->find_open(ino);
+  return file && (file->writers > 0 || file->loan_state() != OpenFile::LoanState::none);
 }
 
 FrozenFile Store::freeze(Ino ino) {

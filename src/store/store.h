@@ -54,6 +54,8 @@ class Store {
   std::shared_ptr<OpenFile> open(Ino ino);
   // Whether the file is open for writing. It may be called inside a transaction.
   bool has_writer(Ino ino);
+  // The same, or it is lent to the kernel. Its content may then not be replaced.
+  bool is_held(Ino ino);
   FrozenFile freeze(Ino ino);
   // Why staging files cannot be lent to the kernel, or "". `accept` is shown the descriptor of one,
   // and says why the kernel refuses it, or "".

@@ -117,6 +117,30 @@ TEST_F(FilesTest, ReadersNeverSeeStalePages) {
   EXPECT_EQ(text_at("file"), "cut");
 }
 
+TEST_F(FilesTest, AReaderThatRacesWithRewritesGetsOnlyWhatWasWritten) {
+  const std::string path = at("status.txt");
+  const Bytes text(5000, 'x');
+  write_file(path, text);
+  std::atomic<bool> is_done = false;
+  std::atomic<int> wrong_reads = 0;
+  const auto read_on = [&] {
+    for (Bytes seen(9000); !is_done;) {
+      const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+      const ssize_t count = std::max<ssize_t>(0, read(file.get(), seen.data(), seen.size()));
+      wrong_reads += std::count(seen.begin(), seen.begin() + count, 'x') != count ? 1 : 0;
+    }
+  };
+  {
+    const std::array readers{std::jthread(read_on), std::jthread(read_on)};
+    for (uint64_t round = 0; round < 3000 / kSweepStride; ++round) {
+      const Descriptor file(open(path.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC));
+      EXPECT_EQ(write(file.get(), text.data(), text.size()), std::ssize(text));
+    }
+    is_done = true;
+  }
+  EXPECT_EQ(wrong_reads, 0);
+}
+
 TEST_F(FilesTest, AppendsFromManyWritersAllLand) {
   write_file(at("log"), bytes_of("start"));
   std::vector<std::jthread> writers;

@@ -1,6 +1,7 @@
 mount_test = executable('mount_test',
   'commands_test.cc',
   'files_test.cc',
+  'filling_test.cc',
   'full_disk_test.cc',
   'history_folder_test.cc',
   'latest_test.cc',

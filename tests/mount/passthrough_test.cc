@@ -149,6 +149,49 @@ TEST_F(PassthroughTest, AReaderThatStaysHoldsNothingUpAndSeesLaterWrites) {
   EXPECT_TRUE(read_file(path_) == first_);
 }
 
+TEST_F(PassthroughTest, OpeningItForWritingBesideSuchAReaderChangesNothing) {
+  write_file(path_, first_);
+  {
+    Descriptor writer = lent(kWriteOnly);
+    put(writer, second_);
+    const Descriptor reader = opened(O_RDONLY);
+    writer = {};
+    const auto saved_at = std::filesystem::last_write_time(path_);
+    opened(O_RDWR);
+    EXPECT_TRUE(succeeds({"gc", mount_point_}));
+    EXPECT_EQ(std::filesystem::last_write_time(path_), saved_at);
+  }
+  EXPECT_TRUE(succeeds({"restore", path_}));
+  EXPECT_TRUE(read_file(path_) == first_);
+}
+
+TEST_F(PassthroughTest, NorDoesSuchAReaderHoldUpTheUpload) {
+  unmount();
+  mount({"--remote", temp_ / "remote", "--push"});
+  Descriptor writer = lent(kWriteOnly);
+  put(writer, first_);
+  const Descriptor reader = opened(O_RDONLY);
+  writer = {};
+  EXPECT_TRUE(eventually([&] {
+    EXPECT_FALSE(status_has("being written"));
+    return status_has(R"("unpushed_bytes": 0)");
+  }));
+}
+
+TEST_F(PassthroughTest, ACopyOfAnIncompleteFileIsIncomplete) {
+  {
+    const Descriptor unfinished(open(at("unfinished").c_str(), kWriteOnly | O_CLOEXEC, 0644));
+    ASSERT_EQ(ftruncate(unfinished.get(), 100'000), 0);
+    put(unfinished, bytes_of("start"));
+  }
+  {
+    const Descriptor copy = lent(kWriteOnly);
+    const Descriptor source(open(at("unfinished").c_str(), O_RDONLY | O_CLOEXEC));
+    ASSERT_EQ(copy_file_range(source.get(), nullptr, copy.get(), nullptr, kMiB, 0), 100'000);
+  }
+  EXPECT_EQ(latest().status, 1);
+}
+
 TEST_F(PassthroughTest, ASnapshotOrACopyOfAnOpenFileHoldsStill) {
   {
     const Descriptor file = lent(kWriteOnly);
@@ -200,9 +243,11 @@ TEST_F(PassthroughTest, TimesThatAreSetBeforeTheCloseStay) {
     {
       const Descriptor file = lent(kWriteOnly);
       put(file, bytes);
+      ASSERT_EQ(ftruncate(file.get(), 2 * std::ssize(bytes)), 0);
       ASSERT_EQ(futimens(file.get(), times.data()), 0);
+      opened(O_RDONLY);
     }
-    expect_stored(bytes);
+    expect_stored(joined(bytes, Bytes(bytes.size())));
     struct stat status {};
     ASSERT_EQ(stat(path_.c_str(), &status), 0);
     EXPECT_EQ(status.st_mtim.tv_sec, 2000);
@@ -235,17 +280,20 @@ TEST_F(PassthroughTest, DamageToFsyncedBytesIsFound) {
 }
 
 TEST_F(PassthroughTest, AWriterThatGoesOnAfterTheDaemonDiedLeavesAnIncompleteFile) {
-  {
-    const Descriptor file = lent(kWriteOnly);
+  for (const bool outlasts_the_remount : {false, true}) {
+    Descriptor file = lent(kWriteOnly);
     put(file, first_);
     close(dup(file.get()));
     daemon_.reset();
-    const std::string staged = store_ + "/staging/" + names_in(store_ + "/staging").at(0);
-    Os::real().open(staged, Os::Open::write)->write(first_.size(), second_);
+    if (!outlasts_the_remount) {
+      put(file, second_);
+      file = {};
+    }
+    Process({"fusermount3", "-uz", mount_point_}).finish();
+    daemon_ = mount_in_front();
+    EXPECT_TRUE(fails_saying(latest(), {"interrupted"}));
+    EXPECT_TRUE(read_file(path_) == first_);
   }
-  mount();
-  EXPECT_TRUE(fails_saying(latest(), {"interrupted"}));
-  EXPECT_TRUE(read_file(path_) == first_);
 }
 
 TEST_F(PassthroughTest, AFileIsWholeOnceItsCloseHasReturned) {

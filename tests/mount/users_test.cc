@@ -140,8 +140,10 @@ TEST_F(UsersTest, SetgidFoldersPassOnTheirGroupAndWritesClearSetuid) {
   require(chmod(mount_point_.c_str(), 02777), "make the mount setgid");
   const Outcome made = as_nobody(R"(
       cd ckpt; umask 022; mkdir team; touch team/file; chmod 4755 team/file
-      echo x 1<>team/file; stat -c '%a %u %g' team team/file)");
-  EXPECT_EQ(made.out, "2755 65534 0\n755 65534 0\n") << made;
+      echo x 1<>team/file; stat -c '%a %u %g' team team/file
+      chmod 4755 team/file; : >team/file; stat -c '%a %s' team/file
+      exec 3>team/new; echo x >&3; chmod 4755 team/new; echo x >&3; stat -c %a team/new)");
+  EXPECT_EQ(made.out, "2755 65534 0\n755 65534 0\n755 0\n755\n") << made;
 }
 
 }  // namespace

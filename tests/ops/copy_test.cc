@@ -105,6 +105,19 @@ TEST_F(CopyTest, ARunIsImportedInNaturalOrderWithLittleStaged) {
   EXPECT_LT(find_path(tree_, "run/step-9").ino, find_path(tree_, "run/step-10").ino);
 }
 
+TEST_F(CopyTest, ALargeFileIsPackedWithoutBeingStaged) {
+  int looks = 0;
+  const auto watch = [&](uint64_t, uint64_t) {
+    ++looks;
+    EXPECT_LT(Os::real().disk_usage(temp_ / "store/staging"), kMiB);
+  };
+  ASSERT_EQ(import_error("in", "tag", {.progress = watch}), 0);
+  EXPECT_GT(looks, 0);
+  fs::remove_all(temp_ / "in");
+  ASSERT_EQ(export_error("tag", "out"), 0);
+  EXPECT_TRUE(read_file(temp_ / "out/model.bin") == model_);
+}
+
 TEST_F(CopyTest, ImportTakesABase) {
   const size_t size = save_run(2);
   ASSERT_EQ(import_error("run/step-1", "first"), 0);
@@ -120,6 +133,7 @@ TEST_F(CopyTest, AFailedImportLeavesNothing) {
   const auto disturb = [&](uint64_t, uint64_t) { write_file(temp_ / "in/model.bin", {}); };
   EXPECT_EQ(import_error("in", "tag", {.progress = disturb}), EAGAIN);
   EXPECT_TRUE(tree_.list(kRootIno).empty());
+  EXPECT_EQ(errno_of([&] { tree_.sync(); }), 0);
 }
 
 TEST_F(CopyTest, ImportRefusesAnExistingNameAndClearsWhatACrashLeft) {

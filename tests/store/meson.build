@@ -1,4 +1,5 @@
 test('store', executable('store_test',
+  'acknowledged_write_test.cc',
   'base_choice_test.cc',
   'cast_test.cc',
   'collection_test.cc',

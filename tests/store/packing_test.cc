@@ -119,6 +119,78 @@ TEST_P(LongSeries, ChainsStayBoundedAndMostSavesAreDeltas) {
 
 INSTANTIATE_TEST_SUITE_P(Packing, LongSeries, testing::Values(0.002, 0.05, 1.0));
 
+// Each step rerolls the low `noisy_bits` of every value, so a delta saves only what is above them.
+size_t longest_chain_with_noise(unsigned noisy_bits) {
+  TestStore store;
+  std::vector model{random_weights("w", DType::f32, {256, 256}, 1)};
+  const uint32_t mask = (1U << noisy_bits) - 1;
+  for (int step = 0; step < 6; ++step) {
+    Bytes& values = model[0].values;
+    const Bytes noise = random_bytes(values.size(), step);
+    for (size_t i = 0; i < values.size(); i += 4) {
+      ckptfs::store(&values[i], load<uint32_t>(&values[i]) ^ (load<uint32_t>(&noise[i]) & mask));
+    }
+    store.save(fmt::format("step-{}/model", step), model);
+  }
+  size_t longest = 0;
+  for (const Chain& chain : all_chains(store)) {
+    if (chain.back().dtype == DType::f32) longest = std::max(longest, chain.size());
+  }
+  return longest;
+}
+
+TEST(Packing, ChainsAreShortWhereADeltaSavesLittle) {
+  EXPECT_GT(longest_chain_with_noise(10), 2);
+  EXPECT_EQ(longest_chain_with_noise(21), 2);
+}
+
+// With two threads, one pack is sealed while the next is coded.
+TEST(Packing, NoCrashOrFailureWhileSealingOverlapsCodingLosesAFile) {
+  std::vector<Bytes> saves;
+  std::vector model{random_weights("w", DType::f32, {3, 1U << 18}, 1)};
+  for (int step = 0; step < 2; ++step) {
+    nudge(model, 0.3, step);
+    saves.push_back(safetensors_bytes(model));
+  }
+  const auto expect_whole = [&](TestStore& store) {
+    store->sync();
+    EXPECT_TRUE(store.read("step-0") == saves[0] && store.read("step-1") == saves[1]);
+    EXPECT_EQ(store->status().pending_files, 0);
+  };
+  for (uint64_t doomed = 0;; doomed += 2 * kSweepStride - 1) {
+    SimulatedOs disk;
+    disk.capacity = 48 * kMiB;  // for small packs
+    TestStore store(disk);
+    store.options().threads = 2;
+    store.reopen();
+    for (const int step : {0, 1}) {
+      const auto file = store.open(fmt::format("step-{}", step), O_WRONLY);
+      file->write(0, saves[step]);
+      file->flush();
+      file->sync();
+    }
+    std::atomic<uint64_t> count = 0;
+    std::unique_ptr<SimulatedOs> crashed;
+    disk.before_change = [&](const std::string& operation) {
+      const bool is_of_pack = operation.find("/packs") != std::string::npos ||
+                              operation.find("/parity") != std::string::npos;
+      if (!is_of_pack || count++ != doomed) return;
+      crashed = disk.after(SimulatedOs::Crash::power_lost_midway, doomed);
+      fail(EIO, "the disk broke");
+    };
+    errno_of([&] { store->sync(); });
+    disk.before_change = nullptr;
+    if (!crashed) {
+      EXPECT_GT(count, 30U);
+      break;
+    }
+    SCOPED_TRACE(doomed);
+    expect_whole(store);
+    TestStore recovered(*crashed);
+    expect_whole(recovered);
+  }
+}
+
 TEST(Packing, ASmallEditStoresOnlyWhatItTouched) {
   TestStore store;
   Bytes file = safetensors_bytes(small_model(DType::f32));

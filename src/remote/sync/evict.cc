@@ -69,7 +69,7 @@ EvictReport evict(Tree& tree, Remote& remote, const std::string& top, const Prog
       tree.edit([&](TreeEdit& edit) {
         const Inode now = edit.get(inode.ino);
         if (Reference::of(edit, now.content)) return;  // through another of its names
-        if (now.content != inode.content || store.has_writer(inode.ino) ||
+        if (now.content != inode.content || store.is_held(inode.ino) ||
             version_on_remote(edit, merged, now) != op) {
           fail(EAGAIN, "it has just changed");
         }

@@ -248,7 +248,7 @@ class Reconciler {
                                       edit_.content(inode.content)->flaw != flaw_for_reader(op) ||
                                       arrivals_.fetched.contains(op.key)
                                 : is_theirs && (op.saved > entry->saved || op.size != inode.size);
-      if (store_.has_writer(inode.ino)) return !is_stale && op.writer == store_.id();
+      if (store_.is_held(inode.ino)) return !is_stale && op.writer == store_.id();
       if (is_stale) edit_.set_content(inode.ino, content_for(op));
       if (is_stale && is_theirs) edit_.adopt(inode.ino, op.key, op.saved, op.revised);
     }

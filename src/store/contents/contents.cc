@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "store/contents/lent_file.h"
 #include "store/health/pack_check.h"
 
 namespace ckptfs {
@@ -138,8 +139,12 @@ void Contents::settle_crash(ContentId id, content_table::StagedRow& row) const {
 // The kernel may have gone on writing after the row was recorded, and even after the crash.
 void Contents::settle_loan(ContentId id, content_table::StagedRow& row) const {
   const std::string path = core_.folder.staged(id);
-  const uint64_t size = core_.os().exists(path) ? core_.os().open(path, Os::Open::read)->size() : 0;
-  if (size > row.overlay.size || !row.overlay.written.inside({size, UINT64_MAX}).empty()) {
+  const auto file = core_.os().exists(path) ? core_.os().open(path, Os::Open::read) : nullptr;
+  const uint64_t size = file ? file->size() : 0;
+  const bool has_writer =
+      file && !machine_restarted_ && LentFile(*file).users() == LentFile::Users::writers;
+  if (has_writer || size > row.overlay.size ||
+      !row.overlay.written.inside({size, UINT64_MAX}).empty()) {
     row.writing = true;
   }
   row.overlay.written.erase({size, UINT64_MAX});

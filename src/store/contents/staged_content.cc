@@ -284,14 +284,15 @@ void StagedContent::vouch(bool lacks_bytes) {
   vouched_ = true;
 }
 
-void StagedContent::extend_file() {
+bool StagedContent::extend_file() {
   const WriteLock lock(mutex_);
-  if (staging_file(false)->size() >= overlay_.size) return;
+  if (staging_file(false)->size() >= overlay_.size) return false;
   // Unlike a truncation, this cannot cut off what the kernel is appending.
   const std::shared_ptr<File> file = file_to_write();
   if (fallocate(file->descriptor(), 0, static_cast<off_t>(overlay_.size - 1), 1) != 0) {
     fail_errno("extend", file->path());
   }
+  return true;
 }
 
 void StagedContent::end_loan(bool keeps_sums) {

@@ -72,8 +72,8 @@ class StagedContent final : public ByteSource, public std::enable_shared_from_th
   bool note_writes(uint64_t file_size, RangeSet written, bool has_changed);
   // A crash from here until the next change finds it finished.
   void vouch(bool lacks_bytes);
-  // Lets a reader of the staging file see the zeros that truncate() has added.
-  void extend_file();
+  // Lets a reader of the staging file see the zeros that truncate() has added. Says if it had to.
+  bool extend_file();
   void end_loan(bool keeps_sums);
   // For a new, empty content: takes the bytes and holes that a lent one has now.
   void copy_lent(const StagedContent& lent);

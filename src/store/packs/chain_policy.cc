@@ -10,7 +10,7 @@ constexpr double kNewBaseShare = 0.92;
 
 // A load from a bucket or a cloud disk pays for every byte of a chain. So a delta has to save a
 // byte for every so many that its base adds to a load.
-constexpr double kReadBytesPerSavedByte = 9;
+constexpr double kReadBytesPerSavedByte = 11;
 
 double least_saving_after(ChainView chain) {
   double bytes = 0;
