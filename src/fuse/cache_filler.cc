@@ -97,7 +97,8 @@ void CacheFiller::cancel(const Handle* reader) {
 }
 
 void CacheFiller::work() {
-  if (syscall(kCloseRangeCall, STDERR_FILENO + 1, ~0U, kCloseRangeUnshare) != 0) return;
+  // The standard streams go too, or whoever reads the output of `ckptfs mount` would wait for ever.
+  if (syscall(kCloseRangeCall, 0, ~0U, kCloseRangeUnshare) != 0) return;
   thread_id_ = gettid();
   Lock lock(mutex_);
   while (!is_stopping_) {

@@ -87,7 +87,9 @@ void on_open(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
   answer(request, "open", ino, [&](MountState& state) {
     KernelFiles::Entry& entry = open_for_kernel(request, ino, file);
     if (entry.backing) add_backing_to_next_reply(*entry.backing);
-    if (fuse_reply_open(request, file) != 0) state.files.remove(entry);
+    if (fuse_reply_open(request, file) == 0) return;
+    if (entry.writes) state.files.note_emptied(ino);
+    state.files.remove(entry);
   });
 }
 
@@ -121,8 +123,9 @@ void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse
     }
     Slices slices = entry.handle->read(offset, size);
     if (slices.empty() && entry.is_cached && (file->flags & O_DIRECT) == 0) {
-      if (const auto old = state.files.before_emptying(ino))
-        slices = old->read_slices(offset, size, nullptr);
+      // Without old bytes, new ones may have come since that read.
+      const auto old = state.files.before_emptying(ino);
+      slices = old ? old->read_slices(offset, size, nullptr) : entry.handle->read(offset, size);
     }
     if (slices.size() >= IOV_MAX) slices = joined(slices, size);
     std::vector<iovec> parts;
@@ -138,11 +141,12 @@ void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse
 void on_write(fuse_req_t request, fuse_ino_t ino, const char* data, size_t size, off_t offset,
               fuse_file_info* file) {
   answer(request, "write", ino, [&](MountState& state) {
-    state.files.note_emptied(ino);
     Handle& handle = *opened(file).handle;
     bool has_replied = false;
     const auto reply = [&] {
-      if (!std::exchange(has_replied, true)) fuse_reply_write(request, size);
+      if (std::exchange(has_replied, true)) return;
+      state.files.note_emptied(ino);
+      fuse_reply_write(request, size);
     };
     if ((file->flags & O_DSYNC) != 0) {
       handle.write(offset, bytes_of({data, size}));

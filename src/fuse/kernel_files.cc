@@ -23,7 +23,7 @@ void KernelFiles::remove(Entry& entry) {
   entry.backing.reset();  // first, since the inode's next loan is of another file
   entry.handle.reset();   // may be slow, so outside the lock
   const Lock lock(mutex_);
-  if (entry.writes && --writers_[entry.ino] == 0) emptying_.erase(entry.ino);
+  if (entry.writes) --writers_[entry.ino];
   if (release_due_.erase(&entry) != 0) released_.notify_all();
   entries_.erase(&entry);
   last_release_ = Clock::now();
@@ -32,6 +32,7 @@ void KernelFiles::remove(Entry& entry) {
 void KernelFiles::remove_all() {
   const Lock lock(mutex_);
   release_due_.clear();
+  emptying_.clear();
   entries_.clear();
 }
 
@@ -63,6 +64,7 @@ void KernelFiles::distrust_pages(Ino ino) {
 
 void KernelFiles::forget(Ino ino) {
   may_keep_pages(ino);
+  note_emptied(ino);
 }
 
 void KernelFiles::note_emptying(Ino ino, std::shared_ptr<const FileView> old) {

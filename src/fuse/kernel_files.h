@@ -43,8 +43,8 @@ class KernelFiles {
   void forget(Ino ino);
 
   // The kernel fills a cached read that comes back short with zeros. If it has yet to hear that an
-  // open emptied the file, its reader takes those for data, so such a read gets the old bytes. The
-  // open waits for those reads, so they are over when its writer is next heard of.
+  // open emptied the file, its reader takes those for data, so such a read gets the old bytes,
+  // until the writer has written or closed. The kernel drops those pages itself.
   void note_emptying(Ino ino, std::shared_ptr<const FileView> old);
   void note_emptied(Ino ino);
   // Null unless the file is being emptied.

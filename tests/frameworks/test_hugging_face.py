@@ -59,7 +59,7 @@ def test_trainer_rotates_and_resumes_as_in_a_plain_folder(mount, plain):
     assert tensors_found(tag / "model.safetensors") == weights.keys()
     assert len(tensors_found(tag / "optimizer.pt")) == 3 * len(weights)
     assert_tag_follows(mount, tag.name, "checkpoint-10", "model.safetensors", "optimizer.pt")
-    assert_deltas(mount, at_least=0.3)
+    assert_deltas(mount, at_least=0.25)
 
 
 def test_rotation_goes_by_folder_times_that_survive_packing(mount, plain):

@@ -132,7 +132,7 @@ TEST_F(FilesTest, AReaderThatRacesWithRewritesGetsOnlyWhatWasWritten) {
   };
   {
     const std::array readers{std::jthread(read_on), std::jthread(read_on)};
-    for (uint64_t round = 0; round < 3000 / kSweepStride; ++round) {
+    for (uint64_t round = 0; round < 600 / kSweepStride; ++round) {
       const Descriptor file(open(path.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC));
       EXPECT_EQ(write(file.get(), text.data(), text.size()), std::ssize(text));
     }

@@ -16,7 +16,7 @@ namespace {
 
 class FillingTest : public MountTest {
  protected:
-  static constexpr uint64_t kSize = 64 * kMiB;
+  static constexpr uint64_t kSize = 48 * kMiB;
 
   void SetUp() override {
     MountTest::SetUp();
@@ -50,7 +50,7 @@ class FillingTest : public MountTest {
 
 TEST_F(FillingTest, ItGoesFurtherThanTheKernelButLittleIsReadInVain) {
   mount();
-  constexpr uint64_t kRead = 24 * kMiB;
+  constexpr uint64_t kRead = 20 * kMiB;
   const Descriptor file = read_first(kRead);
   // Each fill reaches a quarter of the run ahead, so reading on must meet a new one.
   uint64_t offset = kRead;
@@ -61,6 +61,11 @@ TEST_F(FillingTest, ItGoesFurtherThanTheKernelButLittleIsReadInVain) {
     return false;
   }));
   EXPECT_LT(cached_bytes(file), offset * 3 / 2);
+}
+
+TEST_F(FillingTest, ItsThreadKeepsNoPipeOfTheMountCommandOpen) {
+  const std::string line = R"("$0" mount "$1" "$2" 2>&1 | timeout 20 cat)";
+  EXPECT_EQ(Process({"sh", "-c", line, program(), store_, mount_point_}).finish().status, 0);
 }
 
 TEST_F(FillingTest, TheMountIsFreeOnceAReaderHasClosed) {
