@@ -300,7 +300,7 @@ uint64_t OpenFile::share(Writer& writer, OpenFile& from, Range range) {
   queue_.drain();
   const std::shared_ptr<Content> source = from.content();
   const bool is_flawed = source && range.begin == 0 && loan_state_ != LoanState::none &&
-                         (source->flaw() == Flaw::interrupted || source->flaw() == Flaw::unwritten);
+                         source->has_flaw_beyond_bytes();
   const Lock lock(mutex_);
   if (loan_ && range.begin == 0) copies_flawed_file_ = is_flawed;
   load();

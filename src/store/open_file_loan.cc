@@ -165,7 +165,7 @@ void OpenFile::end_loan() {
   if (content_ != loan->content) return;  // Collection takes the staging file.
   const std::shared_ptr<StagedContent> staged = content_->staged();
   // A write in the tick of the last look changes no stamp, nor need one through a mapping.
-  if (!loan->is_synced) staged->note_writes(0, staged->overlay().written, true);
+  if (!loan->is_synced) staged->assume_changed();
   staged->end_loan(!loan->may_be_mapped);
   news_.has_turned = true;
   record_closed();
@@ -206,7 +206,7 @@ void OpenFile::take_loan_back(Writer& writer, uint64_t from) {
   const bool keeps_version = starts_overwrite(writer, from);
   const std::shared_ptr<StagedContent> staged = loan_->content->staged();
   staged->make_durable(false);  // The copy was.
-  staged->note_writes(0, staged->overlay().written, true);
+  staged->assume_changed();
   switch_content(keeps_version, [&, id = loan_->content->id()](Db& db) {
     staged->record(db);
     return id;
@@ -249,8 +249,7 @@ void OpenFile::prepare_lent_sync() {
   if (std::exchange(loan_->is_synced, true)) return;
   loan_->lent().backdate();
   loan_->stamp = loan_->lent().stamp();
-  const std::shared_ptr<StagedContent> staged = content_->staged();
-  staged->note_writes(0, staged->overlay().written, true);
+  content_->staged()->assume_changed();
 }
 
 }  // namespace ckptfs

@@ -194,6 +194,11 @@ Flaw Content::flaw() const {
   return layout()->truncated ? Flaw::truncated : Flaw::none;
 }
 
+bool Content::has_flaw_beyond_bytes() const {
+  const Flaw found = flaw();
+  return found == Flaw::interrupted || found == Flaw::unwritten;
+}
+
 bool Content::has_known_damage() const {
   return needs_suspect_block(core_, *this);
 }

@@ -65,6 +65,8 @@ class Content final : public FileView {
   std::shared_ptr<const Manifest> manifest() const override;
   void prefetch(Range range) const override;
 
+  // Whether it has a flaw that a copy of its bytes, which has no holes, would not show.
+  bool has_flaw_beyond_bytes() const;
   std::vector<Range> unwritten() const;
   Untouched untouched() const;
   // How many staged versions a read passes through.

@@ -173,9 +173,7 @@ ContentId Contents::insert_prefix(Db& db, Content& whole, uint64_t size, bool is
 ContentId Contents::share(Db& db, Content& source, Flaw midway) {
   // The bytes are then fetched and packed, so that the copy outlives what the remote holds.
   if (source.is_remote()) {
-    // Only its format's own lengths can show a flaw again, since the copy has no holes.
-    const bool is_marked = source.flaw() == Flaw::interrupted || source.flaw() == Flaw::unwritten;
-    const Flaw flaw = is_marked ? Flaw::interrupted : Flaw::none;
+    const Flaw flaw = source.has_flaw_beyond_bytes() ? Flaw::interrupted : Flaw::none;
     return insert_start_of(db, &source, source.size(), false, flaw);
   }
   const auto staged = source.staged();

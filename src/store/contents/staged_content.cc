@@ -278,6 +278,12 @@ bool StagedContent::note_writes(uint64_t file_size, RangeSet written, bool has_c
   return was_vouched_for;
 }
 
+void StagedContent::assume_changed() {
+  const WriteLock lock(mutex_);
+  begin_change();
+  drop_sums({});
+}
+
 void StagedContent::vouch(bool lacks_bytes) {
   const WriteLock lock(mutex_);
   if (lacks_bytes) flaw_ = Flaw::interrupted;

@@ -70,6 +70,8 @@ class StagedContent final : public ByteSource, public std::enable_shared_from_th
   // Takes up what the kernel has done. `has_changed` says that bytes may differ where no range
   // does. Returns whether the index now wrongly calls it finished.
   bool note_writes(uint64_t file_size, RangeSet written, bool has_changed);
+  // For writes that the kernel may have made without leaving a trace.
+  void assume_changed();
   // A crash from here until the next change finds it finished.
   void vouch(bool lacks_bytes);
   // Lets a reader of the staging file see the zeros that truncate() has added. Says if it had to.

@@ -119,18 +119,15 @@ void Packer::pack_casts(PackBatch& batch, const std::shared_ptr<Content>& conten
     batch.add(core_.contents.open(id), preferred_bases(id),
               casts != plan.targets.end() ? casts->second : CastMatches());
   };
-  // Those that came before their masters are coded again.
+  // Those that came before their masters are coded again, as one that is a master too may.
   std::vector<ContentId> early;
   for (const auto& [id, casts] : plan.targets) {
     const std::shared_ptr<Content> target = core_.contents.open(id);
-    if (batch.holds(*target) || target->manifest()) early.push_back(id);
+    if (batch.holds(*target) || target->manifest() || plan.masters.contains(id))
+      early.push_back(id);
   }
   for (const auto& [id, file] : plan.masters) add(id);
   for (const auto& [id, casts] : plan.targets) add(id);
-  // A target that is a master too may have been coded before another of its masters.
-  for (const auto& [id, file] : plan.masters) {
-    if (plan.targets.contains(id) && std::ranges::count(early, id) == 0) early.push_back(id);
-  }
   if (!early.empty()) batch.commit();
   for (const ContentId id : early) {
     current = id;
