@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "vfs/paths.h"
+#include "vfs/unlisted.h"
 
 namespace ckptfs::checkpoint {
 namespace {
@@ -53,7 +54,9 @@ Folder::Entries entries_in(Tree& tree, Ino directory) {
       entry.ino = inode->ino;
       entry.mode = inode->mode;
     }
-    entries.emplace(entry.name, entry);
+    const bool holds_other_tags =
+        entry.name == kHistoryName && is_kept_history(entry.name, tree.attributes(entry.ino));
+    if (!holds_other_tags) entries.emplace(entry.name, entry);
   }
   return entries;
 }

@@ -12,6 +12,7 @@
 #include "checkpoint/loose_files.h"
 #include "checkpoint/names.h"
 #include "checkpoint/provenance.h"
+#include "checkpoint/thinning/record.h"
 #include "vfs/paths.h"
 
 namespace ckptfs::checkpoint {
@@ -128,13 +129,20 @@ std::string command_that_made(Tree& tree, const FoundTag& checkpoint) {
 }
 
 FoundTag examine(Tree& tree, const Contender& contender, bool is_trainer_run) {
-  FoundTag found{.path = contender.candidate().path, .written = contender.written};
+  FoundTag found{.path = contender.candidate().path,
+                 .written = contender.written,
+                 .partners = contender.candidate().partners};
   const std::string obstacle = obstacle_to([&] {
     found.inode = tree.attributes(contender.candidate().ino);
     found.lacks_trainer_state = is_trainer_run;
     found.made_by = command_that_made(tree, found);
     if (has_word(base_name(found.path), {"ema"}) && !contender.candidate().partners.empty()) {
       found.why_not_resumable = "it is a moving average of the weights";
+    }
+    if (const auto record = thinning_in_force(tree, found.path, found.inode)) {
+      found.is_thinned = true;
+      found.why_incomplete = why_thinned_tag_is_incomplete(tree, found.path, found.inode, *record);
+      return;
     }
     if (!S_ISDIR(found.inode.mode)) {
       found.why_incomplete = why_loose_candidate_is_incomplete(tree, contender, found.inode);
@@ -236,6 +244,11 @@ LatestChoice choose_latest(Tree& tree, const std::string& folder, Newest order, 
     const std::string why_second_choice =
         found.made_by.empty() ? found.why_not_resumable
                               : fmt::format("`ckptfs {}` made it, not a trainer", found.made_by);
+    if (found.is_thinned) {
+      choice.candidate.reset();
+      choice.passed_over.emplace_back(found.path, "it has only its weights left");
+      return true;
+    }
     std::string reason = found.why_incomplete;
     if (reason.empty() && reads && !found.lacks_trainer_state &&
         (why_second_choice.empty() || !first_made)) {

@@ -18,6 +18,8 @@ struct FoundTag {
   std::string made_by;
   // Why else it is not where training stopped, though it may be complete; or "".
   std::string why_not_resumable;
+  bool is_thinned = false;            // it has lost its training state, on purpose
+  std::vector<std::string> partners;  // as in Candidate
 };
 
 enum class Newest : uint8_t {

@@ -37,5 +37,9 @@ checkpoint_lib = static_library('checkpoint',
   'roles.cc',
   'series.cc',
   'tag.cc',
+  'thinning/plan.cc',
+  'thinning/record.cc',
+  'thinning/saved_values.cc',
+  'thinning/sources.cc',
   dependencies: [vfs, json])
 checkpoint = declare_dependency(link_with: checkpoint_lib, dependencies: [vfs])

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,6 +13,10 @@ namespace ckptfs::checkpoint {
 
 // Ends the name of a file that `export --salvage` could not read whole.
 inline constexpr std::string_view kDamagedSuffix = ".damaged";
+
+// Files beside a run's tags that say whether their saves ended.
+inline constexpr std::array<std::string_view, 2> kTrackerNames{"latest_checkpointed_iteration.txt",
+                                                               "latest_train_state.pt"};
 
 // The N of PREFIX N SUFFIX.
 std::optional<uint64_t> number_between(std::string_view prefix, std::string_view name,

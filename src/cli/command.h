@@ -102,6 +102,9 @@ struct Command {
   Exit (*run_on_plain_folder)(Arguments& arguments, Output& output) = nullptr;
   // For a command with both: the option that chooses run_here.
   std::string_view runs_here_with;
+  // It waits for the weights of the tags that were just rotated away. Any command does that is
+  // given a path through .history.
+  bool needs_kept_weights = false;
   // Without --repair, it leaves a store of an older format as it is.
   bool only_reads = false;
   bool creates_store = false;

@@ -94,7 +94,14 @@ void pack_and_push(const std::string& store, Output& output) {
 
 Exit run_in(daemon::Owner& owner, const Command& command, const Arguments& arguments,
             Output& output) {
+  const auto is_through_history = [](const auto& given) {
+    return std::ranges::any_of(
+        given.second, [](const std::string& path) { return path.find(kHistoryName) != path.npos; });
+  };
   return static_cast<Exit>(owner.run([&](Tree& tree) {
+    if (command.needs_kept_weights || std::ranges::any_of(arguments.values, is_through_history)) {
+      owner.keeper().catch_up(output.progress_as("Keeping weights"));
+    }
     return static_cast<int>(command.run_on_owner != nullptr
                                 ? command.run_on_owner(owner, tree, arguments, output)
                                 : command.run_on_tree(tree, arguments, output));

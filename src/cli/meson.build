@@ -3,7 +3,7 @@
 command_groups = [
   ['Everyday use', ['mount', 'unmount', 'run', 'status', 'latest', 'sync', 'help']],
   ['Look at checkpoints', ['log', 'show', 'diff']],
-  ['Keep and bring back', ['snapshot', 'history', 'restore']],
+  ['Keep and bring back', ['snapshot', 'history', 'restore', 'thin']],
   ['Copy in and out', ['import', 'export', 'consolidate', 'push', 'pull', 'evict']],
   ['Make new checkpoints from others', ['merge', 'apply', 'sparsify', 'check', 'transfer']],
   ['Maintain a store', ['verify', 'gc']],

@@ -33,6 +33,10 @@ StoreOptions store_options_of(const Arguments& arguments) {
   if (const auto text = arguments.find("--threads")) options.threads = parse_count(*text);
   if (const auto text = arguments.find("--keep")) options.keep = parse_count_or_all(*text);
   if (const auto text = arguments.find("--trash")) options.trash = parse_duration(*text);
+  if (arguments.has("--keep-weights") && arguments.has("--no-keep-weights"))
+    fail(EINVAL, "choose --keep-weights or --no-keep-weights");
+  if (arguments.has("--keep-weights")) options.keep_weights = true;
+  if (arguments.has("--no-keep-weights")) options.keep_weights = false;
   if (options.cache_bytes > 0 && options.cache_bytes < kMiB) {
     fail(EINVAL, "--cache is only {}; add a unit, as in 512M", format_size(options.cache_bytes));
   }
@@ -187,6 +191,9 @@ std::vector<Parameter> mount_parameters() {
       {"--threads", Kind::count, "Threads that code blocks (default: one per CPU)", "N"},
       {"--keep", Kind::count_or_all, "Old versions kept of each file (default 1)", "N|all"},
       {"--trash", Kind::duration, "How long deleted files are kept (default 10m)", "TIME"},
+      {"--keep-weights", Kind::flag,
+       "Keep the weights of deleted and overwritten tags, in .history"},
+      {"--no-keep-weights", Kind::flag, "Stop that, which the store otherwise remembers"},
       {"--remote", Kind::remote, "Also show the tags of s3://bucket/prefix or a folder", "REMOTE"},
       {"--push", Kind::flag, "Upload every change to that remote"},
       {"--remote-cache", Kind::size, "Disk for bytes fetched from it (default 4G)", "SIZE"}};

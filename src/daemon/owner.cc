@@ -45,6 +45,7 @@ remote::Mirror& Owner::mirror(const std::string& url, bool pushes,
 void Owner::mount(const MountOptions& options, std::function<void()> on_end) {
   if (!options.read_only) attempts_.emplace(tree_);
   if (attempts_ && mirror_ && mirror_->pushes()) attempts_->note_recent_tags();
+  if (!options.read_only) keeper_.start();
   session_.emplace(tree_, options, std::move(on_end));
   if (mirror_)
     mirror_->start([this] {

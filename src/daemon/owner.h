@@ -9,6 +9,7 @@
 #include "checkpoint/attempts.h"
 #include "daemon/server.h"
 #include "fuse/session.h"
+#include "ops/thinning/keeper.h"
 #include "remote/sync/mirror.h"
 
 namespace ckptfs::daemon {
@@ -43,8 +44,9 @@ class Owner {
   // kernel has heard of what changed. Thread-safe.
   int run(const std::function<int(Tree&)>& work);
 
-  // These three are for that work, and thread-safe.
+  // These four are for that work, and thread-safe.
   bool is_mounted() const { return session_.has_value(); }
+  ops::WeightKeeper& keeper() { return keeper_; }
   // Null unless the tree is mounted and can be changed.
   checkpoint::Attempts* attempts() { return attempts_ ? &*attempts_ : nullptr; }
   // Mirror::follow(), but it throws ETIMEDOUT after `patience`, and the listing goes on.
@@ -54,6 +56,7 @@ class Owner {
   std::string store_;
   std::vector<Channel> watchers_;  // they learn from its destruction that the store is free
   Tree tree_;
+  ops::WeightKeeper keeper_{tree_};
   std::optional<checkpoint::Attempts> attempts_;
   std::optional<Session> session_;
   std::optional<remote::Mirror> mirror_;

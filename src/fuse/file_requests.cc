@@ -221,7 +221,7 @@ void on_opendir(fuse_req_t request, fuse_ino_t ino, fuse_file_info* file) {
 }
 
 std::vector<DirectoryEntry> listing_with_dots(Tree& tree, Ino directory) {
-  std::vector<DirectoryEntry> listing = tree.list(directory);
+  std::vector<DirectoryEntry> listing = tree.list_for_programs(directory);
   listing.insert(listing.begin(),
                  {{".", directory, S_IFDIR}, {"..", tree.parent_of(directory), S_IFDIR}});
   return listing;

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "vfs/paths.h"
+#include "vfs/unlisted.h"
 
 namespace ckptfs::ops {
 namespace {
@@ -25,6 +26,21 @@ Guarded<unsigned> drafts_made;
 
 [[noreturn]] void fail_taken(std::string_view path) {
   fail(EEXIST, "{} already exists in the store; choose a new name, or remove it first", path);
+}
+
+void discard_scratch(Tree& tree, const std::function<bool(std::string_view)>& is_chosen) {
+  if (!tree.lookup(kRootIno, kScratchFolderName)) return;
+  tree.edit([&](TreeEdit& edit) {
+    const std::optional<Inode> all = edit.lookup(kRootIno, kScratchFolderName);
+    if (!all) return;
+    for (const DirectoryEntry& entry : edit.list(all->ino)) {
+      if (is_chosen(entry.name)) edit.remove_all({all->ino, entry.name}, false);
+    }
+    if (!edit.is_empty(all->ino)) return;
+    const Time mtime = edit.get(kRootIno).mtime;
+    edit.vacate({kRootIno, kScratchFolderName}, false);
+    edit.set_mtime(kRootIno, mtime);
+  });
 }
 
 }  // namespace
@@ -78,10 +94,41 @@ void Draft::publish(const Progress& progress) {
 
 void Draft::remove_abandoned_drafts() {
   for (const DirectoryEntry& entry : tree_.list(directory_)) {
-    if (is_draft_name(entry.name) && !entry.name.starts_with(live_draft_prefix())) {
+    if (is_draft_name(entry.name) && !entry.name.starts_with(live_draft_prefix()) &&
+        entry.name != kScratchFolderName) {
       remove_all(tree_, directory_, entry.name);
     }
   }
+}
+
+Scratch::Scratch(Tree& tree)
+    : tree_(tree), name_(live_draft_prefix() + std::to_string(++*drafts_made.lock())) {
+  discard_scratch(tree,
+                  [](std::string_view name) { return !name.starts_with(live_draft_prefix()); });
+  tree.edit([&](TreeEdit& edit) {
+    const Inode top = edit.get(kRootIno);
+    const std::optional<Inode> known = edit.lookup(kRootIno, kScratchFolderName);
+    const Inode folder = own_node(S_IFDIR | 0700);
+    directory_ = edit.make(
+        {known ? known->ino : edit.make({kRootIno, kScratchFolderName}, folder), name_}, folder);
+    edit.set_mtime(kRootIno, top.mtime);
+  });
+}
+
+Scratch::~Scratch() {
+  try {
+    discard_scratch(tree_, [&](std::string_view name) { return name == name_; });
+  } catch (const std::exception& error) {
+    log_error(fmt::format("cannot remove {}: {}", path(), error.what()));
+  }
+}
+
+std::string Scratch::path() const {
+  return join_path(kScratchFolderName, name_);
+}
+
+void Scratch::discard_all(Tree& tree) {
+  discard_scratch(tree, [](std::string_view) { return true; });
 }
 
 }  // namespace ckptfs::ops

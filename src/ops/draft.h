@@ -51,4 +51,25 @@ class Draft {
   std::vector<Store::BasePreference> bases_;
 };
 
+// A folder to work in, which no program and no remote sees. Destruction discards what is in it,
+// without the trash. Not thread-safe, but several may exist side by side.
+class Scratch {
+ public:
+  explicit Scratch(Tree& tree);
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch();
+
+  Ino directory() const { return directory_; }
+  std::string path() const;
+
+  // For those that a crash left, before any is made.
+  static void discard_all(Tree& tree);
+
+ private:
+  Tree& tree_;
+  const std::string name_;
+  Ino directory_ = 0;
+};
+
 }  // namespace ckptfs::ops

@@ -154,6 +154,7 @@ class Exporter {
 
   void copy_contents(const Inode& folder, int to, const std::string& path) {
     for (const DirectoryEntry& entry : tree_.list(folder.ino)) {
+      if (is_draft_name(entry.name)) continue;
       const std::string& name = entry.name;
       if (name == ".." || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
         fail_damaged("the store holds the impossible name {}", name);

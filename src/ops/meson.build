@@ -13,6 +13,7 @@ ops_sources = files(
 subdir('reports')
 subdir('derive')
 subdir('tensors')
+subdir('thinning')
 subdir('transfer')
 subdir('updates')
 ops_lib = static_library('ops', ops_sources, dependencies: [views, zlib, json])

@@ -69,8 +69,8 @@ class PlainLister {
     if (!path.has_filename()) return add_members(folder, kRootIno);
     const Ino parent = edit_.make_folders(kRootIno, path.parent_path().string().substr(1));
     add(folder, parent);
-    // If it is one tag, these say whether its save ended.
-    for (const char* name : {"latest_checkpointed_iteration.txt", "latest_train_state.pt"}) {
+    // It may be one tag.
+    for (const std::string_view name : checkpoint::kTrackerNames) {
       if (name != path.filename()) add(path.parent_path() / name, parent);
     }
   }

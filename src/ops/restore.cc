@@ -9,6 +9,9 @@
 #include "base/text.h"
 #include "ops/draft.h"
 #include "ops/snapshot.h"
+#include "ops/thinning/keeper.h"
+#include "ops/thinning/undo.h"
+#include "vfs/paths.h"
 #include "vfs/trash.h"
 
 namespace ckptfs::ops {
@@ -131,6 +134,40 @@ void put_back(TreeEdit& edit, const OldVersion& version, bool in_place) {
   if (in_place) edit.note_restored(version.path, version.row);
 }
 
+OldVersion copy_kept_weights(Tree& tree, const std::string& kept,
+                             const std::optional<std::string>& to) {
+  const std::string path = to.value_or(join_path(parent_path(parent_path(kept)), base_name(kept)));
+  if (!to && tree.resolve(path))
+    fail(EEXIST, "{} already exists; restore to a new path with --to", path);
+  const Destination place = prepare_destination(tree, path);
+  const Inode copy = clone_into(tree, find_path(tree, kept).ino, place.directory, place.name);
+  tree.sync_names();
+  return {.path = path, .inode = copy, .is_kept_weights = true};
+}
+
+Versions put_all_back(Tree& tree, const std::string& path, Chosen chosen,
+                      const RestoreOptions& options) {
+  backdate_folders(chosen);
+  Versions restored;
+  for (auto& [old_path, version] : chosen) {
+    require_bytes_on_remote(tree.store(), version);
+    const size_t kept = std::min(old_path.size(), path.empty() ? 0 : path.size() + 1);
+    if (options.to) version.path = join_path(*options.to, old_path.substr(kept));
+    restored.push_back(version);
+  }
+  tree.edit([&](TreeEdit& edit) {
+    const auto ino_of = [&](const OldVersion& version) {
+      return edit.resolve(version.path).value().ino;
+    };
+    for (const OldVersion& version : restored) put_back(edit, version, !options.to);
+    for (const OldVersion& version : restored) edit.set_mtime(ino_of(version), version.inode.mtime);
+    for (const OldVersion& version : restored)
+      refreeze_snapshot(edit, version.inode, ino_of(version));
+  });
+  tree.sync_names();
+  return restored;
+}
+
 }  // namespace
 
 std::vector<OldVersion> old_versions(Tree& tree, const std::string& path) {
@@ -169,30 +206,24 @@ std::vector<OldVersion> restore(Tree& tree, const std::string& path,
   if (options.to && tree.resolve(*options.to)) {
     fail(EEXIST, "{} already exists; choose a new name, or remove it first", *options.to);
   }
+  if (base_name(parent_path(path)) == kHistoryName && !options.version) {
+    if (const std::optional<Inode> shown = tree.resolve(path)) {
+      if (!Tree::is_virtual(shown->ino)) return {copy_kept_weights(tree, path, options.to)};
+      return restore(tree, join_path(parent_path(parent_path(path)), base_name(path)), options);
+    }
+  }
+  if (!options.to && !options.version && !options.rolls_back) {
+    if (Versions undone = undo_thinning(tree, path); !undone.empty()) return undone;
+  }
   Chosen chosen = choose(tree, path, options);
-  if (chosen.empty()) {
+  if (!chosen.empty()) return put_all_back(tree, path, std::move(chosen), options);
+  const std::optional<std::string> kept = kept_weights_of(tree, path);
+  if (!kept || (!options.to && tree.resolve(path))) {
     fail(ENOENT, "there is nothing to restore at {}; `ckptfs history` lists what is still kept",
          path.empty() ? "the top folder" : path);
   }
-  backdate_folders(chosen);
-  Versions restored;
-  for (auto& [old_path, version] : chosen) {
-    require_bytes_on_remote(tree.store(), version);
-    const size_t kept = std::min(old_path.size(), path.empty() ? 0 : path.size() + 1);
-    if (options.to) version.path = join_path(*options.to, old_path.substr(kept));
-    restored.push_back(version);
-  }
-  tree.edit([&](TreeEdit& edit) {
-    const auto ino_of = [&](const OldVersion& version) {
-      return edit.resolve(version.path).value().ino;
-    };
-    for (const OldVersion& version : restored) put_back(edit, version, !options.to);
-    for (const OldVersion& version : restored) edit.set_mtime(ino_of(version), version.inode.mtime);
-    for (const OldVersion& version : restored)
-      refreeze_snapshot(edit, version.inode, ino_of(version));
-  });
-  tree.sync_names();
-  return restored;
+  const bool is_folder = S_ISDIR(find_path(tree, *kept).mode);
+  return {copy_kept_weights(tree, *kept, !options.to && is_folder ? path : options.to)};
 }
 
 }  // namespace ckptfs::ops

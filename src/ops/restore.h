@@ -18,6 +18,7 @@ struct OldVersion {
   bool deleted = false;  // rather than overwritten
   Time expires = 0;      // 0: not by time
   Flaw flaw = Flaw::none;
+  bool is_kept_weights = false;  // from .history, and no version
 };
 
 // The old versions of `path` and of all below it, by path and then oldest first.
@@ -31,7 +32,9 @@ struct RestoreOptions {
 };
 
 // Brings back a file or folder, all at once and without copying data. A file that is replaced
-// becomes a version in turn. Returns what was restored, with the paths that it has now.
+// becomes a version in turn. A thinned tag gets its state back, and a tag that has left the trash
+// comes back with the weights that were kept. Returns what was restored, with the paths that it has
+// now.
 std::vector<OldVersion> restore(Tree& tree, const std::string& path, const RestoreOptions& options);
 
 }  // namespace ckptfs::ops

@@ -23,6 +23,7 @@ struct HistoryEntry {
   Time retired = 0;      // when it left the path
   bool deleted = false;  // rather than overwritten
   Time trashed = 0;      // when its time in the trash began; 0 while it is a kept version
+  bool held = false;     // nothing may drop it until its weights have been kept
 };
 
 // A content as the index last recorded it.
@@ -78,6 +79,8 @@ class IndexView {
   std::vector<HistoryEntry> history_at(std::string_view path) const;
   // By path, then oldest first.
   std::vector<HistoryEntry> history_below(std::string_view directory) const;
+  // Oldest first.
+  std::vector<HistoryEntry> held_history() const;
   std::vector<std::string> former_paths_of(Ino ino) const;
 
   // Nothing for 0, and for a content that has been collected.
@@ -97,6 +100,7 @@ class IndexView {
   std::vector<FeedEntry> feed(Time after) const;
   std::vector<FeedEntry> puts_of(Ino ino) const;
   std::optional<FeedEntry> feed_entry(uint64_t key) const;
+  std::optional<FeedEntry> last_rename_to(std::string_view path) const;
   std::vector<KnownRemote> known_remotes() const;
 
   // `remote` is a number that stands for a remote's URL.

@@ -23,6 +23,7 @@ inline constexpr uint32_t kKeepAll = UINT32_MAX;
 struct Retention {
   uint32_t keep = 1;           // complete previous versions of each file
   Time trash = 600 * kSecond;  // how long deleted files stay restorable
+  bool weights = false;        // new history is held until its weights have been kept
 };
 
 struct StoreOptions {
@@ -35,6 +36,7 @@ struct StoreOptions {
   bool background = true;
   std::optional<uint32_t> keep;  // unset: as the store remembers
   std::optional<Time> trash;
+  std::optional<bool> keep_weights;
   // Without it, files that are only on a remote cannot be read.
   std::function<std::unique_ptr<RemoteFiles>(Store&)> make_remote_files;
 };

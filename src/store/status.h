@@ -37,6 +37,8 @@ struct Status {
   uint64_t trash_bytes = 0;        // stored for them alone
   uint64_t version_files = 0;      // overwritten, and still restorable
   uint64_t version_bytes = 0;      // stored for them and for no present file
+  uint64_t kept_files = 0;         // of the tags that have only their weights left
+  uint64_t kept_bytes = 0;         // stored for them and for no other present file
   bool throttling = false;         // writers are waiting for packing to catch up
   bool passthrough = false;        // new files can be lent to the kernel
   uint64_t blocks_decoded = 0;     // for readers, since the store was opened

@@ -24,10 +24,11 @@ void recover(Core& core) {
   core.index.write(feed_table::fill_once);
   // From here on, the index can be rebuilt.
   if (!core.os().exists(core.folder.journal())) core.index.sync();
-  if (!core.options.keep && !core.options.trash) return;
+  if (!core.options.keep && !core.options.trash && !core.options.keep_weights) return;
   core.index.write([&](Db& db) {
     db.set_setting("keep", core.retention.keep);
     db.set_setting("trash", core.retention.trash);
+    db.set_setting("keep_weights", core.retention.weights ? 1 : 0);
   });
 }
 
@@ -206,6 +207,10 @@ std::vector<std::string> Store::mend_known_damage(const FetchBlock& fetch,
 
 void Store::note_repair(const std::string& text) {
   parts_->core.repairs.add(text);
+}
+
+uint64_t Store::bytes_needed_only_by(const std::vector<ContentId>& contents) {
+  return ckptfs::bytes_needed_only_by(parts_->core, contents);
 }
 
 Status Store::status() {

@@ -89,6 +89,8 @@ class Store {
   // For the list in status().
   void note_repair(const std::string& text);
   Status status();
+  // What these contents take on the disk, without the blocks that other files have too.
+  uint64_t bytes_needed_only_by(const std::vector<ContentId>& contents);
   // Without the reserve.
   DiskSpace space() const;
 

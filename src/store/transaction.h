@@ -36,6 +36,9 @@ class Transaction : public IndexView {
   // False if there was none.
   bool remove_xattr(Ino ino, std::string_view name);
 
+  // With Retention::weights, new history is held until it is released, unless this says otherwise.
+  void set_holds_history(bool holds) { holds_history_ = holds; }
+  void release_history(uint64_t id);
   void note_overwritten(std::string_view path, Ino ino, Time now);
   // The path's older versions go to the trash with it.
   void note_deleted(std::string_view path, Ino ino, Time now);
@@ -43,7 +46,8 @@ class Transaction : public IndexView {
   void note_restored(std::string_view path, uint64_t id);
   // A file's versions follow it to its new name, and a folder takes along all history below it.
   void note_renamed(std::string_view from, std::string_view to, bool is_directory);
-  // Does nothing if the entry has gone to the trash since it was read: its time there starts anew.
+  // Does nothing if the entry is held, or has gone to the trash since it was read: its time there
+  // starts anew.
   void forget(const HistoryEntry& entry);
   void move_to_trash(const HistoryEntry& entry, Time now);
 
@@ -75,6 +79,7 @@ class Transaction : public IndexView {
 
   Contents* contents_;
   const Copies* copies_;
+  bool holds_history_ = true;
 };
 
 }  // namespace ckptfs

@@ -5,10 +5,13 @@
 #include <sys/xattr.h>
 
 #include <climits>
+#include <cstdio>
+#include <set>
 
 #include "base/text.h"
 #include "store/path_walk.h"
 #include "vfs/handles.h"
+#include "vfs/unlisted.h"
 #include "vfs/virtual_inodes.h"
 
 namespace ckptfs {
@@ -59,7 +62,11 @@ std::optional<Inode> Tree::lookup(Ino directory, std::string_view name, bool ret
   if (is_virtual(directory)) return virtuals_->lookup(directory, name, retain);
   if (!is_hidden_name(name)) {
     std::optional<Inode> stored = store_.lookup(directory, name, retain);
-    if (stored || name != kHistoryName) return stored;
+    if (stored) return stored;
+    const IndexView index = store_.read();
+    if (name != kHistoryName && !is_kept_history(index, index.find(directory).value_or(Inode()))) {
+      return std::nullopt;
+    }
   }
   const Inode folder = store_.read().get(directory);
   if (!S_ISDIR(folder.mode) || folder.links == 0) return std::nullopt;
@@ -88,6 +95,24 @@ std::vector<DirectoryEntry> Tree::list(Ino directory) {
   const IndexView index = store_.read();
   if (!S_ISDIR(index.get(directory).mode)) fail(ENOTDIR, "it is not a folder");
   return index.list(directory);
+}
+
+std::vector<DirectoryEntry> Tree::list_for_programs(Ino directory) {
+  std::vector<DirectoryEntry> entries = list(directory);
+  if (is_virtual(directory)) return entries;
+  std::erase_if(entries, [&](const DirectoryEntry& entry) {
+    if (entry.name == kScratchFolderName) return directory == kRootIno;
+    return entry.name == kHistoryName &&
+           is_kept_history(entry.name, store_.read().find(entry.ino).value_or(Inode()));
+  });
+  const Inode folder = store_.read().get(directory);
+  if (!is_kept_history(store_.read(), folder)) return entries;
+  std::set<std::string> kept;
+  for (const DirectoryEntry& entry : entries) kept.insert(entry.name);
+  for (DirectoryEntry& entry : virtuals_->list(directory)) {
+    if (!kept.contains(entry.name)) entries.push_back(std::move(entry));
+  }
+  return entries;
 }
 
 Ino Tree::parent_of(Ino directory) {
@@ -126,13 +151,18 @@ void Tree::unlink(Ino directory, std::string_view name) {
 
 void Tree::remove_directory(Ino directory, std::string_view name) {
   require_changeable({directory});
-  edit([&](TreeEdit& names) { names.remove_directory({directory, name}); });
+  edit([&](TreeEdit& names) {
+    empty_of_kept_weights(names, directory, name);
+    names.remove_directory({directory, name});
+  });
 }
 
 void Tree::rename(Ino from_directory, std::string_view from_name, Ino to_directory,
                   std::string_view to_name, unsigned flags) {
   require_changeable({from_directory, to_directory});
   edit([&](TreeEdit& names) {
+    const bool stays = from_directory == to_directory && from_name == to_name;
+    if (flags == 0 && !stays) empty_of_kept_weights(names, to_directory, to_name);
     names.rename({from_directory, from_name}, {to_directory, to_name}, flags);
   });
 }

@@ -77,6 +77,9 @@ class Tree {
   Inode attributes(Ino ino);
   // Without "." and "..", and without hidden folders such as .params.
   std::vector<DirectoryEntry> list(Ino directory);
+  // The same as programs see it: without the folders of vfs/unlisted.h. A .history with kept
+  // weights also has the deleted names that any other .history shows.
+  std::vector<DirectoryEntry> list_for_programs(Ino directory);
   Ino parent_of(Ino directory);
 
   // While an inode is retained or open, it outlives its last name. lookup_and_retain() and
@@ -93,6 +96,7 @@ class Tree {
   Inode make(Ino directory, std::string_view name, const Inode& node);
   Inode link(Ino ino, Ino directory, std::string_view name);
   void unlink(Ino directory, std::string_view name);
+  // Kept weights do not count as being in the folder, and go to the trash with it.
   void remove_directory(Ino directory, std::string_view name);
   // `flags` are those of renameat2.
   void rename(Ino from_directory, std::string_view from_name, Ino to_directory,

@@ -137,6 +137,13 @@ void TreeEdit::remove_directory(NameAt at) {
   move_to_trash(at, true);
 }
 
+void TreeEdit::remove_all(NameAt at, bool uses_trash) {
+  const Inode inode = existing(at);
+  for (const DirectoryEntry& entry : list(inode.ino))
+    remove_all({inode.ino, entry.name}, uses_trash);
+  uses_trash ? move_to_trash(at, S_ISDIR(inode.mode)) : vacate(at, false);
+}
+
 void TreeEdit::vacate(NameAt at, bool keeps_version) {
   const Inode inode = existing(at);
   require_removable(inode, at.name, S_ISDIR(inode.mode));
@@ -220,6 +227,20 @@ void TreeEdit::set_frozen(Ino ino, bool frozen) {
 
 void TreeEdit::note_restored(std::string_view path, uint64_t id) {
   index_.note_restored(path, id);
+}
+
+void TreeEdit::keep_no_weights() {
+  index_.set_holds_history(false);
+}
+
+void TreeEdit::release_history(uint64_t id) {
+  index_.release_history(id);
+}
+
+// The node that rotates a tag keeps its weights for all.
+void TreeEdit::act_for(uint64_t remote) {
+  source_ = remote;
+  index_.set_holds_history(remote == 0);
 }
 
 void TreeEdit::forget_history(std::string_view path) {

@@ -38,6 +38,8 @@ class TreeEdit : public IndexView {
   // These two move it to the trash.
   void unlink(NameAt at);
   void remove_directory(NameAt at);
+  // Like `rm -rf`. Without `uses_trash`, nothing of it can be restored.
+  void remove_all(NameAt at, bool uses_trash);
   // Frees the name without using the trash, to give it to another file. With `keeps_version`, what
   // was there becomes an old version.
   void vacate(NameAt at, bool keeps_version);
@@ -52,12 +54,16 @@ class TreeEdit : public IndexView {
 
   // History entry `id` is back at its path, so the path's older versions leave the trash.
   void note_restored(std::string_view path, uint64_t id);
+  // What is removed from here on is no rotation, so its weights are not kept.
+  void keep_no_weights();
+  // Lets a held entry of the history expire.
+  void release_history(uint64_t id);
   // Drops the trash and old versions at and below `path`.
   void forget_history(std::string_view path);
 
   // The rest is for keeping in step with remotes.
   // The changes from here on come from that remote, and are not sent back to it. 0 ends that.
-  void act_for(uint64_t remote) { source_ = remote; }
+  void act_for(uint64_t remote);
   // Gives a file back a name that its entry in the feed stands for already.
   void relink(NameAt at, Ino ino) { attach(at, ino); }
   void set_permissions(Ino ino, uint32_t permissions);

@@ -77,12 +77,19 @@ std::shared_ptr<const FileView> empty_view() {
 }
 
 std::shared_ptr<const VirtualNode> VirtualInodes::make(Ino directory, std::string_view name) {
-  if (!Tree::is_virtual(directory)) {
+  if (!Tree::is_virtual(directory) && (is_hidden_name(name) || name == kHistoryName)) {
     return open_hidden_ != nullptr ? open_hidden_(tree_, directory, name) : nullptr;
   }
-  const auto parent = node(directory);
-  if (!parent->is_directory()) fail(ENOTDIR, "not a folder");
-  return parent->child(name);
+  const auto parent = folder(directory);
+  return parent ? parent->child(name) : nullptr;
+}
+
+// A stored .history stands in front of the virtual one, which may be null.
+std::shared_ptr<const VirtualNode> VirtualInodes::folder(Ino directory) {
+  if (!Tree::is_virtual(directory)) return make(tree_.parent_of(directory), kHistoryName);
+  auto found = node(directory);
+  if (!found->is_directory()) fail(ENOTDIR, "not a folder");
+  return found;
 }
 
 std::optional<Inode> VirtualInodes::lookup(Ino directory, std::string_view name, bool retain) {
@@ -140,10 +147,10 @@ std::shared_ptr<const FileView> VirtualInodes::view(Ino ino) {
 }
 
 std::vector<DirectoryEntry> VirtualInodes::list(Ino directory) {
-  const auto folder = node(directory);
-  if (!folder->is_directory()) fail(ENOTDIR, "not a folder");
+  const auto listed = folder(directory);
+  if (!listed) return {};
   std::vector<DirectoryEntry> entries;
-  for (VirtualNode::Child& child : folder->list()) {
+  for (VirtualNode::Child& child : listed->list()) {
     // The true number would take opening every child, and no reader of a listing relies on it.
     const Ino ino = virtual_number(directory, child.name, 0);
     entries.push_back({std::move(child.name), ino, child.type});

@@ -16,7 +16,7 @@ class VirtualInodes {
   VirtualInodes(Tree& tree, OpenHiddenDirectory open_hidden)
       : tree_(tree), open_hidden_(open_hidden) {}
 
-  // `directory` is virtual, or `name` is a hidden name or .history.
+  // `directory` is virtual or a .history with kept weights, or `name` is a hidden name or .history.
   std::optional<Inode> lookup(Ino directory, std::string_view name, bool retain);
   std::vector<DirectoryEntry> list(Ino directory);
   // A file's node, which holds its bytes.
@@ -42,6 +42,7 @@ class VirtualInodes {
 
   Entry entry(Ino ino);
   std::shared_ptr<const VirtualNode> node(Ino ino);
+  std::shared_ptr<const VirtualNode> folder(Ino directory);
   std::shared_ptr<const VirtualNode> make(Ino directory, std::string_view name);
 
   Tree& tree_;

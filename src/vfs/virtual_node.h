@@ -52,7 +52,7 @@ std::shared_ptr<const FileView> empty_view();
 
 inline constexpr std::string_view kParamsName = ".params";
 inline constexpr std::string_view kViewsName = ".views";
-// Unlike those two it is not reserved: a real entry of this name wins.
+// Unlike those two it is not reserved: a real entry of this name wins. See also vfs/unlisted.h.
 inline constexpr std::string_view kHistoryName = ".history";
 
 // Whether every stored folder answers to `name` without listing it.

@@ -70,7 +70,10 @@ class HistoryFolder final : public VirtualNode {
   std::vector<Child> list() const override {
     std::vector<Child> children;
     // Their types would take a look at each deletion.
-    for (const std::string& name : deleted_names(tree_, folder())) children.push_back({name, 0});
+    const std::set<std::string> freed = deleted_names(tree_, join_path(folder(), kHistoryName));
+    for (const std::string& name : deleted_names(tree_, folder())) {
+      if (!freed.contains(name) || child(name)) children.push_back({name, 0});
+    }
     return children;
   }
 
@@ -78,6 +81,9 @@ class HistoryFolder final : public VirtualNode {
     std::string path = join_path(folder(), name);
     auto deletion = last_deletion(tree_, path);
     if (!deletion) return nullptr;
+    // A tag whose kept weights were removed must not come up again from beneath them.
+    const auto freed = last_deletion(tree_, join_path(join_path(folder(), kHistoryName), name));
+    if (freed && freed->time >= deletion->time) return nullptr;
     return std::make_shared<DeletedNode>(tree_, std::move(deletion), std::move(path));
   }
 

@@ -37,6 +37,12 @@ def deepspeed_model(reference, run):
     return {name: v.long() if name == "calls" else v.float() for name, v in model.items()}
 
 
+def trained_deepspeed_model(reference, run):
+    """The same in the type that the module had. DeepSpeed leaves its buffers as they are."""
+    model = deepspeed_model(reference, run)
+    return {k: v if k in ("calls", "shift") or "fp32" in run else v.bfloat16() for k, v in model.items()}
+
+
 def check_deepspeed_views(tag, reference):
     model, master, optimizer = (
         load((tag / f".views/{part}.safetensors").read_bytes())

@@ -1,5 +1,7 @@
 """The frameworks that are too large to install in CI. Collected only with --heavy."""
 
+import shutil
+
 import numpy as np
 import pytest
 from flax import serialization
@@ -14,7 +16,13 @@ from evidence import (
     pack_and_compare,
     tensors_found,
 )
-from sharded import check_deepspeed, check_deepspeed_views, check_paddle, run_trainer
+from sharded import (
+    check_deepspeed,
+    check_deepspeed_views,
+    check_paddle,
+    run_trainer,
+    trained_deepspeed_model,
+)
 from tensors import assert_same_bits
 
 
@@ -42,6 +50,35 @@ def test_trainer_with_deepspeed_consolidates_into_a_loadable_folder(mount, plain
     mount.run("consolidate", mount.path / "checkpoint-2", plain / "release", "--dtype", "f32")
     loaded = AutoModelForCausalLM.from_pretrained(plain / "release")
     assert_same_bits(loaded.state_dict(), load_file(plain / "model.safetensors"))
+
+
+@pytest.mark.parametrize("mount", [["--keep-weights", "--trash", "0"]], indirect=True)
+@pytest.mark.parametrize("stage", ["2", "3"])
+def test_deepspeed_keeps_its_weights_and_still_resumes(mount, plain, stage):
+    reference, run = plain / "reference", f"zero{stage}"
+    reference.mkdir()
+    run_trainer(
+        "deepspeed", "save", reference, "--stages", stage, "--steps", "2", "--reference", reference
+    )
+    run_trainer("deepspeed", "save", plain, mount.path, "--stages", stage)
+    shutil.rmtree(mount.path / run / "global_step2")
+    mount.remount()
+    kept = load_file(mount.path / run / ".history/global_step2/model.safetensors")
+    assert_same_bits(kept, trained_deepspeed_model(reference, run))
+    run_trainer("deepspeed", "load", plain, mount.path, "--stages", stage)
+
+
+@pytest.mark.parametrize("stage", ["2", "3"])
+def test_trainer_with_deepspeed_is_thinned_to_a_loadable_folder(mount, plain, stage):
+    run_trainer("trainer_deepspeed", "save", mount.path, "--stage", stage, "--reference", plain)
+    mount.run("thin", mount.path, "--keep-state", "0")
+    tag = mount.path / "checkpoint-2"
+    assert [file.name for file in tag.rglob("*.safetensors")] == ["model.safetensors"]
+    assert not list(tag.rglob("*.pt"))
+    loaded = AutoModelForCausalLM.from_pretrained(tag, dtype="bfloat16").state_dict()
+    assert_same_bits(
+        loaded, {k: v.bfloat16() for k, v in load_file(plain / "model.safetensors").items()}
+    )
 
 
 @pytest.mark.parametrize("layout", ["single", "sharded"])

@@ -24,12 +24,12 @@ def with_adapter(model):
     return peft.get_peft_model(model, config)
 
 
-def train(model, folder, steps, resume=None):
+def train(model, folder, steps, resume=None, limit=2):
     arguments = TrainingArguments(
         output_dir=str(folder),
         max_steps=steps,
         save_steps=2,
-        save_total_limit=2,
+        save_total_limit=limit,
         per_device_train_batch_size=2,
         lr_scheduler_type="constant",
         use_cpu=True,

@@ -39,6 +39,19 @@ def test_parts_join_and_none_passes_as_the_model(mount, plain, saves, layout):
     refusal("consolidate", tag, plain / "first.safetensors")
 
 
+@pytest.mark.parametrize(
+    "layout", ["global_step_1", "folders", "hybrid", "tensor-parallel", "fsdp1", "safetensors"]
+)
+def test_thinning_joins_the_parts(mount, saves, layout):
+    tag = shutil.copytree(saves / layout, mount.path / "step-1")
+    mount.run("thin", mount.path, "--keep-state", "0")
+    assert {file.name for file in tag.iterdir()} - {"data.pt"} == {
+        ".weights-only",
+        "model.safetensors",
+    }
+    assert_same_bits(load_file(tag / "model.safetensors"), torch.load(saves / f"{layout}.pt"))
+
+
 def test_verl_gives_its_optimizer_and_configuration_too(mount, plain, saves):
     tag = shutil.copytree(saves / "global_step_1", mount.path / "global_step_1")
     (tag / "actor/huggingface").mkdir()

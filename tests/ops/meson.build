@@ -1,6 +1,7 @@
 test('ops', executable('ops_test',
   'checkpoints_test.cc',
   'copy_test.cc',
+  'kept_weights_test.cc',
   'salvage_test.cc',
   'snapshot_test.cc',
   'tag_editor_test.cc',

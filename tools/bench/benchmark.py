@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+import kept_weights
 import report
 import series
 import sizes
@@ -54,6 +55,9 @@ SPEED_PARTS = {
         "S3's bytes, requests and lag", speed_remote.measure_remote, ("lowlr-bf16",)
     ),
     "resume": SpeedPart("bytes fetched for a tag", speed_remote.measure_resume, ("mixed-adam",)),
+    "kept": SpeedPart(
+        "old tags with only their weights", kept_weights.measure_kept_weights, ("mixed-adam",)
+    ),
 }
 PARTS = {
     "sizes": "every series through every peer",

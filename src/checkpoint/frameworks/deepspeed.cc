@@ -80,6 +80,7 @@ class ModuleAssembler {
     if (!is_piece && stored.shape == parameter.shape && stored.elements() != 0)
       parameter.replicas.push_back(whole_piece(module_.file(), stored));
     note_place(stored);
+    parameter.trained_as = stored.dtype;
     add(std::move(parameter));
   }
 
@@ -162,7 +163,9 @@ TensorSet fp32_model(const Ranks& ranks, const std::vector<WholeTensor>& master)
     parameters.insert(parameters.end(), master.begin(), master.end());
     TensorSet model{.tensors = ModuleAssembler(ranks).assemble(std::move(parameters))};
     for (WholeTensor& tensor : model.tensors) {
-      if (is_float(tensor.dtype)) tensor.dtype = DType::f32;
+      if (!is_float(tensor.dtype)) continue;
+      if (!tensor.trained_as) tensor.trained_as = tensor.dtype;
+      tensor.dtype = DType::f32;
     }
     return model;
   } catch (const Error& error) {

@@ -125,15 +125,7 @@ std::string first_file_of(const WholeTensor& tensor) {
 
 void check_tensor_set(TensorSet& set) {
   try {
-    std::unordered_map<std::string_view, const WholeTensor*> by_name;
-    for (WholeTensor& tensor : set.tensors) {
-      const auto [other, is_new] = by_name.emplace(tensor.name, &tensor);
-      if (!is_new) {
-        fail(EINVAL, "two tensors are named {}, in {} and in {}", formats::quoted_name(tensor.name),
-             first_file_of(*other->second), first_file_of(tensor));
-      }
-      check_coverage(tensor);
-    }
+    require_joinable(set.tensors);
   } catch (const Error& error) {
     if (set.problem.empty()) set.problem = error.what();
   }
@@ -192,6 +184,26 @@ std::optional<JoinedTag> find_through_latest(const Folder& folder, int hops_left
 std::optional<JoinedTag> join_folder(const Folder& folder) {
   constexpr int kMostHops = 8;
   return find_through_latest(folder, kMostHops);
+}
+
+std::optional<JoinedTag> join_shards(const Folder& folder) {
+  for (const Framework* framework : all_frameworks()) {
+    if (framework->join == nullptr || framework == &kPretrained) continue;
+    if (auto joined = framework->join(folder)) return checked(std::move(*joined), folder);
+  }
+  return std::nullopt;
+}
+
+void require_joinable(std::vector<WholeTensor>& tensors) {
+  std::unordered_map<std::string_view, const WholeTensor*> by_name;
+  for (WholeTensor& tensor : tensors) {
+    const auto [other, is_new] = by_name.emplace(tensor.name, &tensor);
+    if (!is_new) {
+      fail(EINVAL, "two tensors are named {}, in {} and in {}", formats::quoted_name(tensor.name),
+           first_file_of(*other->second), first_file_of(tensor));
+    }
+    check_coverage(tensor);
+  }
 }
 
 JoinedTag join_tag(Tree& tree, const std::string& path) {

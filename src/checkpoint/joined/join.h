@@ -12,8 +12,14 @@ namespace ckptfs::checkpoint {
 // one. Throws if there is one that cannot be joined.
 std::optional<JoinedTag> join_folder(const Folder& folder);
 
-// The same for a tag or a loose file, but throws ENOENT if it holds none. An index, or one of a
-// numbered series, stands for all shards. Errors start with `path`.
+// The folder's own checkpoint, if its tensors are divided among ranks.
+std::optional<JoinedTag> join_shards(const Folder& folder);
+
+// Throws EINVAL unless the tensors have distinct names, and pieces that make up each of them.
+void require_joinable(std::vector<WholeTensor>& tensors);
+
+// As join_folder() for a tag or a loose file, but throws ENOENT if it holds none. An index, or one
+// of a numbered series, stands for all shards. Errors start with `path`.
 JoinedTag join_tag(Tree& tree, const std::string& path);
 
 // A tag whose files are the views model.safetensors, master.safetensors and optimizer.safetensors,

@@ -33,6 +33,8 @@ struct WholeTensor {
   std::vector<Piece> replicas;
   // For a shared parameter: the tensor of the same set whose pieces these are copies of.
   std::string alias_of;
+  // The type that the model held it in, where `dtype` is that of its master weights instead.
+  std::optional<DType> trained_as;
 
   uint64_t elements() const { return formats::elements_in(shape); }
   // Null unless one stored tensor is all of this one, in the same shape.
@@ -57,6 +59,7 @@ struct JoinedTag {
   TensorSet model;
   TensorSet master;
   TensorSet optimizer;
+  std::vector<WholeTensor> bookkeeping;  // under their full names, and not checked
 
   // These take any of kJoinedRoles.
   TensorSet& set(Role role);

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/recent_values.h"
 #include "checkpoint/joined/elements.h"
-#include "formats/safetensors.h"
 #include "formats/saturating.h"
 #include "vfs/tree.h"
 
@@ -36,7 +35,8 @@ void prefetch_piece(const Piece& piece, Range stored) {
 
 class SafetensorsView final : public FileView {
  public:
-  SafetensorsView(Tree& tree, std::vector<WholeTensor> tensors)
+  SafetensorsView(Tree& tree, std::vector<WholeTensor> tensors,
+                  formats::SafetensorsMetadata metadata)
       : tree_(tree), tensors_(std::move(tensors)) {
     std::ranges::stable_sort(tensors_, std::greater(), alignment_of);
     formats::Layout layout{.format = "safetensors"};
@@ -46,8 +46,8 @@ class SafetensorsView final : public FileView {
                                 .foreign_type = tensor.foreign_type,
                                 .shape = tensor.shape});
     }
-    // Transformers refuses a file without this.
-    const Bytes header = formats::safetensors_header(layout.tensors, {{"format", "pt"}});
+    metadata.emplace("format", "pt");  // Transformers refuses a file without it.
+    const Bytes header = formats::safetensors_header(layout.tensors, metadata);
     Buffer buffer(header.size());
     copy_bytes(header, buffer.data());
     header_ = slice_of(std::move(buffer));
@@ -131,9 +131,9 @@ class SafetensorsView final : public FileView {
 
 }  // namespace
 
-std::shared_ptr<const FileView> open_safetensors_view(Tree& tree,
-                                                      std::vector<WholeTensor> tensors) {
-  return std::make_shared<const SafetensorsView>(tree, std::move(tensors));
+std::shared_ptr<const FileView> open_safetensors_view(Tree& tree, std::vector<WholeTensor> tensors,
+                                                      formats::SafetensorsMetadata metadata) {
+  return std::make_shared<const SafetensorsView>(tree, std::move(tensors), std::move(metadata));
 }
 
 std::string view_name_of(Role role) {

@@ -141,7 +141,10 @@ void add_by_role(JoinedTag& joined, std::vector<SavedTensor> tensors, Role usual
       tensors, [](const SavedTensor& saved) { return placement_by_keys(saved).role.has_value(); });
   for (SavedTensor& saved : tensors) {
     const Placement place = placement_by_keys(saved);
-    if (!place.role && is_bookkeeping(saved, has_containers)) continue;
+    if (!place.role && is_bookkeeping(saved, has_containers)) {
+      joined.bookkeeping.push_back(std::move(saved.tensor));
+      continue;
+    }
     const bool is_model = place.role == Role::model;
     std::string name = name_below(saved, is_model && !unwraps ? 0 : place.depth);
     const Role role = is_model ? usual : role_by_name(name, place.role.value_or(usual));

@@ -40,7 +40,7 @@ std::string name_of_keys(std::span<const formats::Key> keys);
 // "rng_state.pth".
 Role role_of_file(std::string_view name);
 
-// Adds each tensor to its set, under the name that it has there, and leaves bookkeeping out.
+// Adds each tensor to its set, under the name that it has there, or else to the bookkeeping.
 // `usual` takes those whose keys say nothing.
 void add_by_role(JoinedTag& joined, std::vector<SavedTensor> tensors, Role usual);
 

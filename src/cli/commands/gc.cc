@@ -132,7 +132,8 @@ Command gc_command() {
       .check_usage = check_gc_usage,
       .run_on_tree = run_gc,
       .run_here = run_remote_gc,
-      .runs_here_with = "--remote"};
+      .runs_here_with = "--remote",
+      .needs_kept_weights = true};
 }
 
 }  // namespace ckptfs::cli

@@ -31,6 +31,7 @@ Json logged_tag_as_json(const ops::Descent& tag, const ops::TagFigures& figures,
                        {"estimated", figures.change && !figures.change->is_exact},
                        {"complete", tag.checkpoint.why_incomplete.empty()},
                        {"reason", json_or_null(tag.checkpoint.why_incomplete)},
+                       {"weights_only", tag.is_weights_only},
                        {"made_by", json_or_null(origin.made_by)},
                        {"inputs", inputs},
                        {"note", json_or_null(origin.note)},
@@ -145,6 +146,7 @@ Command log_command() {
                      kRemoteAloneOption,
                      kJsonFlag},
       .run_on_tree = run_log,
+      .needs_kept_weights = true,
       .only_reads = true,
       .runs_on_remote = true};
 }

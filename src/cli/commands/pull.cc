@@ -11,8 +11,8 @@ namespace {
 
 Exit run_pull(Tree& tree, const Arguments& arguments, Output& output) {
   remote::Remote source(remote_address(arguments, "REMOTE"), remote::Remotes::of(tree).cache());
-  const remote::PullReport report = remote::pull(
-      tree, source, remote::without_history(arguments.value("DIR")), output.progress_as("Pulling"));
+  const remote::PullReport report =
+      remote::pull(tree, source, arguments.value("DIR"), output.progress_as("Pulling"));
   output.notes(report.repairs);
   output.notes(report.problems);
   for (const std::string& path : report.kept) {

@@ -70,7 +70,8 @@ Command push_command() {
       .parameters = {{"DIR", Kind::tree_path, "The mount, or one run, tag or file in it"},
                      kRemoteArgument,
                      kJsonFlag},
-      .run_on_tree = run_push};
+      .run_on_tree = run_push,
+      .needs_kept_weights = true};
 }
 
 }  // namespace ckptfs::cli

@@ -5,6 +5,7 @@
 #include "cli/quantities.h"
 #include "cli/remote_options.h"
 #include "cli/reports/json.h"
+#include "daemon/owner.h"
 #include "remote/remotes.h"
 #include "remote/sync/mirror.h"
 
@@ -15,6 +16,12 @@ double ratio_of(const Status& status) {
   if (status.stored_bytes == 0) return 0;
   return static_cast<double>(status.logical_bytes - status.remote_only_bytes) /
          static_cast<double>(status.stored_bytes);
+}
+
+// With the index, and with what collection has yet to free.
+uint64_t live_bytes_of(const Status& status) {
+  const uint64_t others = status.kept_bytes + status.trash_bytes + status.version_bytes;
+  return status.stored_bytes - std::min(status.stored_bytes, others);
 }
 
 uint64_t unpushed_bytes(const remote::MirrorStatus& mirror) {
@@ -56,6 +63,9 @@ Json status_as_json(const Status& status, const std::optional<remote::MirrorStat
                        {"pending_bytes", status.pending_bytes},
                        {"pending_files", status.pending_files},
                        {"remote_only_bytes", status.remote_only_bytes},
+                       {"live_bytes", live_bytes_of(status)},
+                       {"kept_bytes", status.kept_bytes},
+                       {"kept_files", status.kept_files},
                        {"trash_bytes", status.trash_bytes},
                        {"trash_files", status.trash_files},
                        {"version_bytes", status.version_bytes},
@@ -81,6 +91,12 @@ void print_status(const Status& status, const Arguments& arguments, Output& outp
     output.line(fmt::format("Remote   {:>10}  fetched when read; `ckptfs pull` makes it local",
                             format_size(status.remote_only_bytes)));
   }
+  if (status.kept_files > 0) {
+    output.line(fmt::format("Live     {:>10}  for whole tags and all else",
+                            format_size(live_bytes_of(status))));
+    output.line(fmt::format("Kept     {:>10}  for {} of tags that have only their weights left",
+                            format_size(status.kept_bytes), counted(status.kept_files, "file")));
+  }
   if (status.trash_files > 0) {
     output.line(fmt::format("Trash    {:>10}  for {}", format_size(status.trash_bytes),
                             counted(status.trash_files, "deleted file")));
@@ -99,8 +115,9 @@ void print_status(const Status& status, const Arguments& arguments, Output& outp
   }
 }
 
-Exit run_status(Tree& tree, const Arguments& arguments, Output& output) {
+Exit run_status(daemon::Owner& owner, Tree& tree, const Arguments& arguments, Output& output) {
   Status status = tree.status();
+  std::ranges::move(owner.keeper().errors(), std::back_inserter(status.errors));
   std::optional<remote::MirrorStatus> mirror;
   if (remote::Mirror* own = remote::Remotes::of(tree).mirror()) {
     mirror = own->status();
@@ -135,7 +152,7 @@ Command status_command() {
               "Stored is all that the store takes on disk, pending files included.",
           .examples = {"ckptfs status ckpt", "ckptfs status --store store --json"},
           .parameters = {kAnyPathInMount, kJsonFlag},
-          .run_on_tree = run_status,
+          .run_on_owner = run_status,
           .only_reads = true};
 }
 

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "cli/command.h"
 #include "cli/remote_options.h"
+#include "daemon/owner.h"
 #include "remote/remotes.h"
 #include "remote/sync/mirror.h"
 
@@ -14,7 +15,7 @@ void finish_uploads(remote::Mirror& mirror, const Arguments& arguments, Output& 
     fail(EIO, "{} and all else named above stayed behind", arguments.shown(report.failed[0].path));
 }
 
-Exit run_sync(Tree& tree, const Arguments& arguments, Output& output) {
+Exit run_sync(daemon::Owner& owner, Tree& tree, const Arguments& arguments, Output& output) {
   remote::Mirror* mirror = remote::Remotes::of(tree).mirror();
   const bool uploads = mirror != nullptr && mirror->pushes() &&
                        (arguments.has("--uploads") || arguments.has(kUploadsIfAny));
@@ -30,6 +31,8 @@ Exit run_sync(Tree& tree, const Arguments& arguments, Output& output) {
   } else if (arguments.has("--uploads")) {
     fail(EINVAL, "all is packed, but only a mount with --push uploads; use `ckptfs push`");
   }
+  if (const auto errors = owner.keeper().errors(); !errors.empty())
+    throw Error(EIO, errors.front());
   return Exit::done;
 }
 
@@ -43,7 +46,8 @@ Command sync_command() {
           .parameters = {kAnyPathInMount,
                          {"--uploads", Kind::flag,
                           "In a mount with --push, also wait until they are pushed"}},
-          .run_on_tree = run_sync};
+          .run_on_owner = run_sync,
+          .needs_kept_weights = true};
 }
 
 }  // namespace ckptfs::cli

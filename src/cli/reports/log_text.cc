@@ -46,6 +46,9 @@ std::string tag_remarks(const ops::RunLog& log, size_t tag, std::string_view fol
   if (!descent.checkpoint.why_incomplete.empty()) {
     add("INCOMPLETE: " + descent.checkpoint.why_incomplete);
   }
+  if (descent.is_weights_only) add("weights only");
+  for (const auto& [file, reason] : descent.unclassified)
+    add(fmt::format("{} is kept as it is: {}", file, reason));
   if (descent.provenance) add(origin_text(*descent.provenance, folder));
   if (descent.checkpoint.inode.frozen) add("frozen");
   if (figures.pending_bytes > 0) add(format_size(figures.pending_bytes) + " not packed yet");

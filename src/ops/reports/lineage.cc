@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/names.h"
+#include "checkpoint/thinning/record.h"
 #include "vfs/paths.h"
 
 namespace ckptfs::ops {
@@ -134,20 +135,60 @@ class LineageTracer {
 
 std::string series_of_tag(std::string_view path) {
   const checkpoint::StepName name = checkpoint::place_in_series(base_name(path));
-  return name.steps.empty() ? std::string(path) : join_path(parent_path(path), name.series);
+  std::string_view run = parent_path(path);
+  if (base_name(run) == kHistoryName) run = parent_path(run);
+  return name.steps.empty() ? std::string(path) : join_path(run, name.series);
 }
 
-}  // namespace
-
-std::vector<Descent> trace_lineage(Tree& tree, const std::string& path) {
+// Oldest first.
+std::vector<Descent> tags_under(Tree& tree, const std::string& path) {
   std::vector<Descent> tags;
-  const auto keep = [&](const checkpoint::FoundTag& checkpoint) {
-    tags.push_back({.checkpoint = checkpoint, .series = series_of_tag(checkpoint.path)});
+  const auto keep = [&](const checkpoint::FoundTag& found) {
+    Descent& tag =
+        tags.emplace_back(Descent{.checkpoint = found, .series = series_of_tag(found.path)});
+    checkpoint::obstacle_to([&] {
+      const auto record = checkpoint::thinning_of(tree, found.inode);
+      const bool is_kept =
+          record && record->dropped.empty() && base_name(parent_path(found.path)) == kHistoryName;
+      if (record && (found.is_thinned || is_kept)) tag.unclassified = record->unclassified;
+      tag.is_weights_only = found.is_thinned || (is_kept && tag.unclassified.empty());
+    });
     return true;
   };
   checkpoint::visit_checkpoints(tree, path, checkpoint::Newest::by_step, keep,
                                 checkpoint::SearchDepth::every_folder);
   std::ranges::reverse(tags);
+  return tags;
+}
+
+std::vector<Descent> kept_tags_under(Tree& tree, const std::string& path) {
+  std::vector<std::string> folders;
+  const Ino top = find_path(tree, path).ino;
+  tree.store().read().walk(top, [&](const std::string& inner, const Inode& inode) {
+    if (S_ISDIR(inode.mode) && base_name(inner) == kHistoryName && !is_in_draft(inner))
+      folders.push_back(join_path(path, inner));
+  });
+  std::vector<Descent> tags;
+  for (const std::string& folder : folders) {
+    checkpoint::obstacle_to(
+        [&] { std::ranges::move(tags_under(tree, folder), std::back_inserter(tags)); });
+  }
+  std::ranges::stable_sort(tags, {}, [](const Descent& tag) { return tag.checkpoint.written; });
+  return tags;
+}
+
+}  // namespace
+
+std::vector<Descent> trace_lineage(Tree& tree, const std::string& path) {
+  std::vector<Descent> listed = tags_under(tree, path);
+  std::vector<Descent> tags;
+  auto next = listed.begin();
+  for (Descent& kept : kept_tags_under(tree, path)) {
+    while (next != listed.end() && next->checkpoint.written < kept.checkpoint.written)
+      tags.push_back(std::move(*next++));
+    tags.push_back(std::move(kept));
+  }
+  std::move(next, listed.end(), std::back_inserter(tags));
   LineageTracer(tree, tags).link();
   return tags;
 }

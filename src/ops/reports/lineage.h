@@ -15,9 +15,12 @@ struct Descent {
   // The places in the list of its base and its other inputs.
   std::vector<size_t> parents;
   std::string series;  // equal for neighbours whose names differ only in their step
+  bool is_weights_only = false;
+  std::map<std::string, std::string> unclassified;  // as in ThinningRecord
 };
 
-// The tags at or under `path`, oldest first. Reads metadata only.
+// The tags at or under `path`, with those whose weights were kept, oldest first. Reads metadata
+// only.
 std::vector<Descent> trace_lineage(Tree& tree, const std::string& path);
 
 // The places of all tags in their order, except that each comes after its parents. Tags that were

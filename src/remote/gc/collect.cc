@@ -26,7 +26,9 @@ bool is_named_by(const std::string& glob, std::string_view path) {
 
 bool is_doomed_by(const std::string& glob, const Fate& fate) {
   const std::string plain = without_history(glob);
-  if (fate.state == SharedFolder::State::live) return is_named_by(glob, fate.path);
+  // Kept weights do lie in a .history.
+  if (is_named_by(glob, fate.path)) return true;
+  if (fate.state == SharedFolder::State::live) return false;
   return is_named_by(plain, fate.path) || is_named_by(plain, SharedFolder::past_path(fate));
 }
 

@@ -113,7 +113,10 @@ class FileUploader::RecordBuilder {
   }
 
   BlockId take_over(const FileRecord& other, BlockId id, const Chain& chain, size_t links) {
-    if (!can_carry(other.chain(id), chain, links)) return 0;
+    // Kept weights have stopped being casts, so that collection can free their masters.
+    const bool was_cast = other.node(id).coding == codec::Coding::cast &&
+                          chain[links - 1].coding != codec::Coding::cast;
+    if (was_cast || !can_carry(other.chain(id), chain, links)) return 0;
     const BlockId node = copy_node(other, id);
     // Older links are found through this record from now on, which outlives the older ones.
     for (const BlockRecord& copied : record_.chain(node)) {

@@ -40,10 +40,12 @@ class Puller {
     if (progress) progress(done_, total_);
   }
 
-  PullReport run(const std::string& top) {
+  PullReport run(std::string top) {
     const uint64_t fetched_before = remote_.bytes_fetched();
     remote_.connect(false);
     const Merged merged(store_, id_of(store_, remote_), remote_.url(), Log(remote_).refresh());
+    // Only kept weights are really listed in a .history.
+    if (merged.folder->find(top) == nullptr) top = without_history(top);
     report_.problems = merged.catalog->damage();
     report_.conflicts = merged.folder->conflicts_under(top);
     std::vector<IncomingTag> tags = survey(merged, top);

@@ -154,8 +154,10 @@ Schedule::Choice Schedule::choose(Store& store, const Merged& merged) {
   }
   std::erase_if(sightings_,
                 [&](const auto& seen) { return now_ - seen.second.last > 2 * kRestlessWithin; });
-  const auto newest = std::find_if(choice.due.rbegin(), choice.due.rend(),
-                                   std::mem_fn(&OutgoingTag::has_live_state));
+  const auto newest =
+      std::find_if(choice.due.rbegin(), choice.due.rend(), [](const OutgoingTag& tag) {
+        return tag.has_live_state() && without_history(tag.path) == tag.path;
+      });
   if (newest != choice.due.rend())
     std::rotate(choice.due.begin(), newest.base() - 1, newest.base());
   return choice;

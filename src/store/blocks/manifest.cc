@@ -135,6 +135,16 @@ Manifest Manifest::parse(ByteView bytes, uint64_t size_limit) {
   return manifest;
 }
 
+codec::BlockShape shape_of_block(const formats::Layout& layout, const BlockMap& map, size_t block) {
+  const BlockMap::Block described = map.describe(block);
+  codec::BlockShape shape{.dtype = described.dtype};
+  if (described.stream != map.filler() && layout.regions[described.stream].row_elements != 0) {
+    shape.row_elements = layout.regions[described.stream].row_elements;
+    shape.first_column = described.position * codec::kBlockElements % shape.row_elements;
+  }
+  return shape;
+}
+
 Bytes serialize_layout(const formats::Layout& layout) {
   WireWriter writer;
   writer.text(layout.format);

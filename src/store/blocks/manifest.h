@@ -23,6 +23,9 @@ struct Manifest {
   static Manifest parse(ByteView bytes, uint64_t size_limit = kGiB);
 };
 
+// What the codec is told of a block. The layout's regions must be the map's extents.
+codec::BlockShape shape_of_block(const formats::Layout& layout, const BlockMap& map, size_t block);
+
 Bytes serialize_layout(const formats::Layout& layout);
 // Takes the regions' places and types from `map`. Throws a damage error for a tensor that does not
 // lie inside the file.

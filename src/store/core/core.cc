@@ -43,7 +43,8 @@ Core::Core(const std::string& path, const StoreOptions& requested)
       contents(*this),
       workers(options.threads, ThreadPool::Priority::low),
       retention{options.keep.value_or(index.read()->setting("keep")),
-                options.trash.value_or(index.read()->setting("trash"))} {}
+                options.trash.value_or(index.read()->setting("trash")),
+                options.keep_weights.value_or(index.read()->setting("keep_weights") != 0)} {}
 
 IndexView Core::read() {
   auto snapshot = std::make_shared<Index::Snapshot>(index);

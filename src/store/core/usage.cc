@@ -22,7 +22,9 @@ class Tally {
     for (const ContentId id : contents) {
       if (!contents_.insert(id).second) continue;
       const IndexView index(db_);
-      const ContentInfo::State state = index.content(id).value().state;
+      const std::optional<ContentInfo> content = index.content(id);
+      if (!content) continue;
+      const ContentInfo::State state = content->state;
       if (state == ContentInfo::State::staged) bytes += content_table::size(db_, id);
       if (state != ContentInfo::State::packed) continue;
       const std::vector<BlockId> blocks = index.manifest(id).value().all_blocks();
@@ -48,6 +50,10 @@ void measure_history(Db& db, Status& status) {
   status.trash_bytes = tally.add(trash);
   status.version_files = versions.size();
   status.version_bytes = tally.add(versions);
+  std::vector<ContentId> kept;
+  for (const auto& file : content_table::kept_weights(db)) kept.push_back(file.content);
+  status.kept_files = kept.size();
+  status.kept_bytes = tally.add(kept);
 }
 
 std::vector<UncodedFile> uncoded_files(Db& db) {
@@ -61,6 +67,10 @@ std::vector<UncodedFile> uncoded_files(Db& db) {
 }
 
 }  // namespace
+
+uint64_t bytes_needed_only_by(Core& core, const std::vector<ContentId>& contents) {
+  return Tally(*core.index.read()).add(contents);
+}
 
 Status measure_usage(Core& core) {
   Status status;

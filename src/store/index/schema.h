@@ -74,6 +74,8 @@ CREATE TABLE IF NOT EXISTS feed (
 CREATE INDEX IF NOT EXISTS feed_by_key ON feed (key);
 CREATE INDEX IF NOT EXISTS feed_by_time ON feed (time);
 CREATE INDEX IF NOT EXISTS feed_by_inode ON feed (inode);
+CREATE INDEX IF NOT EXISTS held_history ON history (id) WHERE deleted >= 2;
+CREATE INDEX IF NOT EXISTS weights_only ON entries (parent) WHERE name = '.weights-only';
 CREATE TABLE IF NOT EXISTS remotes (id INTEGER PRIMARY KEY, url TEXT, sent_until INTEGER);
 )";
 

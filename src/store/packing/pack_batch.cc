@@ -136,12 +136,7 @@ void PackBatch::put_blocks(const CodedFile& file, const formats::Layout& layout,
 void PackBatch::put_block(const CodedFile& file, const formats::Layout& layout, size_t block,
                           BlockId predecessor, Predictor& predictor) {
   const BlockMap& map = file.manifest->map;
-  const BlockMap::Block described = map.describe(block);
-  codec::BlockShape shape{.dtype = described.dtype};
-  if (described.stream != map.filler() && layout.regions[described.stream].row_elements != 0) {
-    shape.row_elements = layout.regions[described.stream].row_elements;
-    shape.first_column = described.position * codec::kBlockElements % shape.row_elements;
-  }
+  const codec::BlockShape shape = shape_of_block(layout, map, block);
   const Buffer bytes = map.gather(*file.content, block);
   const auto propose = [&]() -> std::optional<CodedBlock> {
     const auto cast = file.casts->find(map.ranges(block).front().begin);

@@ -27,6 +27,8 @@ class BlockWriter {
   // Stores a block that only other blocks will name, as their `extra`, and publishes it at once so
   // that they can be read back. A proposal may call this.
   BlockId put_extra(DType dtype, ByteView bytes);
+  // As put() codes without a proposal. It stores nothing.
+  CodedBlock code(const codec::BlockShape& shape, ByteView bytes, BlockId predecessor);
   // Writes another coding of an existing block. The result can be decoded, but is not in use.
   BlockRecord draft(BlockRecord record, const CodedBlock& coded);
   // These give an existing block a drafted coding, or only a new place, from the next seal() on.
@@ -62,7 +64,6 @@ class BlockWriter {
   ClosedPack close_pack();
   void seal_closed(ClosedPack& closed, const std::function<void(Db&)>& also);
   std::optional<BlockId> reuse(const codec::BlockShape& shape, ByteView bytes, uint64_t hash);
-  CodedBlock code(const codec::BlockShape& shape, ByteView bytes, BlockId predecessor);
   PackWriter& pack();
 
   const StoreFolder& folder_;

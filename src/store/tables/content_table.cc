@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "store/tables/block_table.h"
 #include "store/transaction.h"
+#include "store/weights_only.h"
 
 namespace ckptfs {
 
@@ -133,7 +134,7 @@ std::vector<UnpackedHistory> unpacked_history(Db& db) {
   Rows rows = db.query(
       "SELECT history.id, path, trashed, file.id, size FROM contents AS file "
       "CROSS JOIN inodes AS old ON old.content = file.id CROSS JOIN history ON inode = old.id "
-      "WHERE staged AND NOT writing AND parent = 0 AND "
+      "WHERE staged AND NOT writing AND parent = 0 AND deleted < 2 AND "
       "file.id NOT IN (SELECT parent FROM contents WHERE staged) AND "
       "NOT EXISTS (SELECT 1 FROM inodes WHERE content = file.id AND links > 0) "
       "ORDER BY history.id");
@@ -142,6 +143,21 @@ std::vector<UnpackedHistory> unpacked_history(Db& db) {
     found.push_back(
         {rows.number(0), rows.text(1), rows.number(2) != 0, rows.number(3), rows.number(4)});
   }
+  return found;
+}
+
+std::vector<KeptFile> kept_weights(Db& db) {
+  // SQLite uses a partial index only for a name that is spelled out.
+  Rows rows = db.query(
+      fmt::format("WITH RECURSIVE kept (ino) AS (SELECT parent FROM entries WHERE name = '{}' "
+                  "UNION SELECT inode FROM xattrs WHERE name = ? "
+                  "UNION SELECT inode FROM kept CROSS JOIN entries ON parent = ino) "
+                  "SELECT DISTINCT content, family FROM kept CROSS JOIN inodes ON inodes.id = ino "
+                  "CROSS JOIN contents ON contents.id = content WHERE links > 0 ORDER BY content",
+                  kWeightsOnlyName),
+      {kWeightsOnlyAttribute});
+  std::vector<KeptFile> found;
+  while (rows.next()) found.push_back({rows.number(0), rows.number(1)});
   return found;
 }
 

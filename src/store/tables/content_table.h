@@ -67,6 +67,13 @@ std::vector<ContentId> near(Db& db, ContentId id, uint64_t distance, uint64_t le
 std::vector<ContentId> retired(Db& db, bool trashed);
 // Oldest first.
 std::vector<UnpackedHistory> unpacked_history(Db& db);
+
+struct KeptFile {
+  ContentId content = 0;
+  uint64_t family = 0;  // 0 until it is packed
+};
+// The files of the tags that store/weights_only.h marks, oldest first.
+std::vector<KeptFile> kept_weights(Db& db);
 // The largest that have a name.
 std::vector<UncodedRow> uncoded(Db& db, uint64_t least_size, size_t count);
 // Of the regular files that have a name.

@@ -68,6 +68,13 @@ std::optional<FeedEntry> IndexView::feed_entry(uint64_t key) const {
   return found.empty() ? std::nullopt : std::optional(found.front());
 }
 
+std::optional<FeedEntry> IndexView::last_rename_to(std::string_view path) const {
+  const auto found = feed_entries(
+      db_.query("SELECT * FROM feed WHERE kind = ? AND target = ? ORDER BY time DESC LIMIT 1",
+                {static_cast<int>(Kind::rename), path}));
+  return found.empty() ? std::nullopt : std::optional(found.front());
+}
+
 std::vector<FeedEntry> IndexView::puts_of(Ino ino) const {
   return feed_entries(db_.query("SELECT * FROM feed WHERE inode = ? ORDER BY time", {ino}));
 }

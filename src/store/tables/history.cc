@@ -8,11 +8,20 @@
 namespace ckptfs {
 namespace {
 
+// The bits of the column `deleted`.
+constexpr uint64_t kDeletedBit = 1;
+constexpr uint64_t kHeldRowBit = 2;
+
+uint64_t held_bit(Db& db, std::string_view path, bool may_hold) {
+  return may_hold && !is_in_draft(path) && db.setting("keep_weights") != 0 ? kHeldRowBit : 0;
+}
+
 std::vector<HistoryEntry> history_entries(Rows rows) {
   std::vector<HistoryEntry> found;
   while (rows.next()) {
     found.push_back({rows.number(0), rows.text(1), rows.number(2), rows.signed_number(3),
-                     rows.number(4) != 0, rows.signed_number(5)});
+                     (rows.number(4) & kDeletedBit) != 0, rows.signed_number(5),
+                     (rows.number(4) & kHeldRowBit) != 0});
   }
   return found;
 }
@@ -20,17 +29,19 @@ std::vector<HistoryEntry> history_entries(Rows rows) {
 }  // namespace
 
 void Transaction::note_overwritten(std::string_view path, Ino ino, Time now) {
-  db_.run("INSERT INTO history VALUES (NULL, ?, ?, ?, 0, 0)", {path, ino, now});
+  db_.run("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, 0)",
+          {path, ino, now, held_bit(db_, path, holds_history_)});
 }
 
 void Transaction::note_deleted(std::string_view path, Ino ino, Time now) {
   db_.run("UPDATE history SET trashed = ? WHERE path = ? AND trashed = 0", {now, path});
-  db_.run("INSERT INTO history VALUES (NULL, ?, ?, ?3, 1, ?3)", {path, ino, now});
+  db_.run("INSERT INTO history VALUES (NULL, ?, ?, ?3, ?4, ?3)",
+          {path, ino, now, kDeletedBit | held_bit(db_, path, holds_history_)});
 }
 
 void Transaction::note_restored(std::string_view path, uint64_t id) {
   db_.run("DELETE FROM history WHERE id = ?", {id});
-  db_.run("UPDATE history SET trashed = 0 WHERE path = ? AND NOT deleted", {path});
+  db_.run("UPDATE history SET trashed = 0 WHERE path = ? AND NOT deleted & 1", {path});
 }
 
 void Transaction::note_renamed(std::string_view from, std::string_view to, bool is_directory) {
@@ -54,6 +65,10 @@ std::vector<HistoryEntry> IndexView::history_below(std::string_view directory) c
                 {fmt::format("{}/", directory), fmt::format("{}0", directory)}));
 }
 
+std::vector<HistoryEntry> IndexView::held_history() const {
+  return history_entries(db_.query("SELECT * FROM history WHERE deleted >= 2 ORDER BY id"));
+}
+
 std::vector<std::string> IndexView::former_paths_of(Ino ino) const {
   std::vector<std::string> paths;
   for (Rows rows = db_.query("SELECT path FROM history WHERE inode = ?", {ino}); rows.next();) {
@@ -71,7 +86,12 @@ std::optional<std::string> IndexView::path_of_content(ContentId id) const {
 }
 
 void Transaction::forget(const HistoryEntry& entry) {
-  db_.run("DELETE FROM history WHERE id = ? AND trashed = ?", {entry.id, entry.trashed});
+  db_.run("DELETE FROM history WHERE id = ? AND trashed = ? AND deleted < 2",
+          {entry.id, entry.trashed});
+}
+
+void Transaction::release_history(uint64_t id) {
+  db_.run("UPDATE history SET deleted = deleted & 1 WHERE id = ?", {id});
 }
 
 void Transaction::move_to_trash(const HistoryEntry& entry, Time now) {

@@ -223,7 +223,8 @@ void erase_if_nameless(Db& db, Ino ino) {
 }
 
 Time oldest_trash(Db& db) {
-  return static_cast<Time>(db.number("SELECT min(trashed) FROM history WHERE trashed != 0"));
+  return static_cast<Time>(
+      db.number("SELECT min(trashed) FROM history WHERE trashed != 0 AND deleted < 2"));
 }
 
 }  // namespace names_table

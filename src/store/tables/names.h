@@ -13,7 +13,7 @@ void insert_root(Db& db, Time now);
 std::vector<Ino> nameless(Db& db);
 uint64_t count(Db& db);
 void erase_if_nameless(Db& db, Ino ino);
-// When the oldest trash went there, or 0.
+// When the oldest trash that is not held went there, or 0.
 Time oldest_trash(Db& db);
 
 }  // namespace ckptfs::names_table

@@ -1,6 +1,7 @@
 #include "store/upkeep/free_space.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -10,7 +11,20 @@
 namespace ckptfs {
 
 void FreeSpace::admit(uint64_t bytes) {
-  if ((allowance_ -= static_cast<int64_t>(bytes)) < 0) review(bytes);
+  if ((allowance_ -= static_cast<int64_t>(bytes)) >= 0) return;
+  // A tag that was just rotated away gives up its room once its weights have been kept.
+  constexpr std::chrono::milliseconds kPause{100};
+  constexpr int kMostPauses = 50;
+  for (int pauses = 0;; ++pauses) {
+    const bool may_wait = pauses < kMostPauses && core_.retention.weights &&
+                          core_.options.background && !core_.read().held_history().empty();
+    try {
+      return review(bytes);
+    } catch (const Error& error) {
+      if (!error.is_out_of_space() || !may_wait) throw;
+    }
+    std::this_thread::sleep_for(kPause);
+  }
 }
 
 void FreeSpace::prepare_for(uint64_t bytes) {

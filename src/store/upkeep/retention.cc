@@ -30,6 +30,7 @@ void judge_path(const IndexView& index, std::span<const HistoryEntry> entries,
   uint32_t kept = 0;
   for (auto entry = entries.end(); entry != entries.begin();) {
     --entry;  // newest first
+    if (entry->held) continue;
     if (entry->trashed != 0) {
       (now - entry->trashed >= retention.trash ? verdicts.expired : verdicts.spare)
           .push_back(*entry);

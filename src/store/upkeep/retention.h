@@ -1,7 +1,8 @@
 #pragma once
 
-// Decides which rows of history go. Their space comes back with the next collection. Except for
-// drop_early(), it is for one thread at a time, and never beside collection.
+// Decides which rows of history go; those that are held never do. Their space comes back with the
+// next collection. Except for drop_early(), it is for one thread at a time, and never beside
+// collection.
 
 #include <set>
 

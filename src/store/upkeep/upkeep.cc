@@ -25,6 +25,7 @@ constexpr uint64_t kLargestLogWrite = 4 * kKiB;
 Upkeep::Upkeep(Core& core)
     : core_(core),
       packer_(core),
+      cast_undoer_(core),
       collector_(core),
       free_space_(core, lock_, packer_, collector_, errors_),
       overload_(core, lock_, free_space_, collector_, errors_),
@@ -158,6 +159,7 @@ Time Upkeep::background_step() {
     stand_back_for_writers();
     require_running();
   };
+  if (!staged.empty()) undo_casts(heartbeat);  // What is rotated away unpacked follows those files.
   errors_.attempt("packing", [&] { pack_backlog(staged, heartbeat); });
   const Time untidy_for = std::abs(core_.os().now() - tidied_at_);
   // The pass goes on after the waiter, with the patience that it has left.
@@ -172,6 +174,10 @@ Time Upkeep::background_step() {
   return kTick;
 }
 
+void Upkeep::undo_casts(const Heartbeat& heartbeat) {
+  errors_.attempt("coding kept weights", [&] { cast_undoer_.run(heartbeat); });
+}
+
 void Upkeep::tidy(const Heartbeat& heartbeat) {
   const bool is_expiry_due = next_expiry_ != 0 && core_.os().now() >= next_expiry_;
   if (core_.index.commits() == tidied_commits_ && !is_expiry_due &&
@@ -179,6 +185,7 @@ void Upkeep::tidy(const Heartbeat& heartbeat) {
     return;
   }
   const uint64_t commits = core_.index.commits();
+  undo_casts(heartbeat);
   next_expiry_ = expire_history(core_);
   collector_.collect(Collector::Effort::routine, heartbeat);
   core_.index.trim();
@@ -205,7 +212,9 @@ void Upkeep::pack_now(const std::vector<ContentId>& staged, const Progress& prog
   fetch(staged, check);
   const std::vector<ContentId> ready = remote_bases_.prepare(staged, check);
   BlockLock::Hold hold(lock_, progress, total);
+  undo_casts(hold.heartbeat());
   free_space_.pack(ready, hold.heartbeat());
+  undo_casts(hold.heartbeat());
   overload_.end_if_caught_up();
   then(hold.heartbeat());
   if (packer_.failures(staged).empty()) return;
@@ -232,6 +241,10 @@ void Upkeep::sync(const Progress& progress) {
 
 void Upkeep::pack(std::vector<ContentId> contents, const Progress& progress) {
   if (core_.options.read_only) return;
+  // A push must not send them as casts.
+  const bool has_kept_weights = std::ranges::any_of(
+      content_table::kept_weights(*core_.index.read()),
+      [&](const auto& kept) { return std::ranges::count(contents, kept.content) > 0; });
   // An edit takes over the blocks of the version beneath it, so that goes first.
   std::set<ContentId> staged;
   while (!contents.empty()) {
@@ -240,7 +253,7 @@ void Upkeep::pack(std::vector<ContentId> contents, const Progress& progress) {
     const auto row = content_table::staged_row(*core_.index.read(), id);
     if (row && staged.insert(id).second) contents.push_back(row->parent);
   }
-  if (staged.empty()) return;
+  if (staged.empty() && !has_kept_weights) return;
   contents.assign(staged.begin(), staged.end());
   const std::shared_ptr<void> insisting = packer_.insist_on(contents);
   pack_now(contents, progress, [](const Heartbeat&) {});
@@ -259,6 +272,7 @@ void Upkeep::collect(bool drop_history, const Progress& progress) {
   const std::vector<ContentId> staged = core_.contents.staged();
   packer_.forget_failures(staged);
   free_space_.pack(staged, hold.heartbeat());
+  undo_casts(hold.heartbeat());
   clear(Collector::Effort::thorough);
   core_.index.trim();
   if (drop_history) core_.index.compact();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "store/packing/cast_undoing.h"
 #include "store/upkeep/free_space.h"
 #include "store/upkeep/loans.h"
 #include "store/upkeep/overload.h"
@@ -45,12 +46,14 @@ class Upkeep {
   bool is_quiet() const;
   bool wait_for_quiet();
   void stand_back_for_writers();
+  void undo_casts(const Heartbeat& heartbeat);
   void tidy(const Heartbeat& heartbeat);
 
   Core& core_;
   ErrorList errors_;
   BlockLock lock_;
   Packer packer_;
+  CastUndoer cast_undoer_;
   Collector collector_;
   FreeSpace free_space_;
   Overload overload_;
