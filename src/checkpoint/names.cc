@@ -102,6 +102,11 @@ bool names_a_tag(std::string_view name) {
          (is_state_name(name) && starts_with_any(name, {"last", "best", "latest"}));
 }
 
+bool plainly_names_a_tag(std::string_view name) {
+  return (names_a_tag(name) && !is_all_digits(name)) ||
+         is_one_of(name, {"best", "last", "latest", "final"});
+}
+
 std::string_view likely_tag_of(std::string_view path, bool is_folder) {
   const std::string_view folder = is_folder ? path : parent_path(path);
   const std::string_view name = base_name(path);
@@ -118,6 +123,15 @@ std::string_view likely_tag_of(std::string_view path, bool is_folder) {
     tag = parent_path(tag);
   }
   return tag;
+}
+
+std::string weights_name_for(std::string_view name) {
+  if (name.ends_with(".pth.tar")) name.remove_suffix(std::string_view(".tar").size());
+  // The last dot of "step=5-loss=0.25" starts no ending.
+  const size_t dot = name.rfind('.');
+  const bool has_ending =
+      dot != name.npos && dot > 0 && name.find_first_of("0123456789", dot) == name.npos;
+  return std::string(has_ending ? name.substr(0, dot) : name) + ".safetensors";
 }
 
 bool is_safetensors_temporary(std::string_view name) {

@@ -52,9 +52,15 @@ bool must_have_bytes(std::string_view name);
 
 // Whether a folder or file of this name is a tag by itself, as step-5 and last.ckpt are.
 bool names_a_tag(std::string_view name);
+// Whether a folder of this name is one, whatever it holds. A bare number may be a run's, as in
+// Hydra.
+bool plainly_names_a_tag(std::string_view name);
 // The tag that holds `path`, going by names alone: failing one that names_a_tag(), its folder. The
 // result points into `path`.
 std::string_view likely_tag_of(std::string_view path, bool is_folder);
+
+// "last.safetensors" for "last.ckpt": what a loose file is called once it has only weights.
+std::string weights_name_for(std::string_view name);
 
 // The .tmpXXXXXX that safetensors writes and then renames.
 bool is_safetensors_temporary(std::string_view name);

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/frameworks/framework.h"
+#include "checkpoint/joined/saved_tensors.h"
 #include "codec/codec.h"
 #include "formats/elements.h"
 #include "store/blocks/manifest.h"
@@ -34,6 +35,14 @@ void add_tag_files(Tree& tree, Ino directory, const std::string& path, Tag& tag)
       add_tag_file(tree, directory, join_path(path, name), *inode, tag);
     }
   }
+}
+
+// "fc.weight" for "state_dict.fc.weight", if that first key is a dict's.
+std::string_view name_in_model(const TagTensor& one) {
+  const std::vector<formats::Key>& path = one.tensor->path;
+  const bool is_wrapped =
+      path.size() > 1 && is_model_key(path[0].text) && one.name().size() > path[0].text.size();
+  return std::string_view(one.name()).substr(is_wrapped ? path[0].text.size() + 1 : 0);
 }
 
 }  // namespace
@@ -105,11 +114,23 @@ std::vector<std::optional<size_t>> pair_tensors(std::span<const TagTensor> wante
   for (const auto& [key, candidates] : unpaired) {
     for (const size_t i : candidates) by_name[key.second].offered.push_back(i);
   }
-  for (const auto& [name, namesakes] : by_name) {
-    if (namesakes.wanted.size() == 1 && namesakes.offered.size() == 1) {
-      pairs[namesakes.wanted[0]] = namesakes.offered[0];
+  const auto pair_namesakes = [&](const std::map<std::string_view, Namesakes>& groups) {
+    for (const auto& [name, namesakes] : groups) {
+      if (namesakes.wanted.size() == 1 && namesakes.offered.size() == 1) {
+        pairs[namesakes.wanted[0]] = namesakes.offered[0];
+      }
     }
+  };
+  pair_namesakes(by_name);
+  std::map<std::string_view, Namesakes> by_name_in_model;
+  for (const auto& [name, namesakes] : by_name) {
+    if (!namesakes.wanted.empty() && !namesakes.offered.empty()) continue;
+    for (const size_t i : namesakes.wanted)
+      by_name_in_model[name_in_model(wanted[i])].wanted.push_back(i);
+    for (const size_t i : namesakes.offered)
+      by_name_in_model[name_in_model(offered[i])].offered.push_back(i);
   }
+  pair_namesakes(by_name_in_model);
   return pairs;
 }
 

@@ -35,7 +35,7 @@ std::vector<TagTensor> tensors_of(const Tag& tag);
 
 // For each of `wanted`, its counterpart's index in `offered`. Tensors pair up by file and name, and
 // failing that by a name that only one unpaired tensor on each side has, as after a file was
-// renamed or resharded.
+// renamed or resharded. Last comes that name without a key such as "state_dict" before it.
 std::vector<std::optional<size_t>> pair_tensors(std::span<const TagTensor> wanted,
                                                 std::span<const TagTensor> offered);
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "checkpoint/names.h"
 #include "store/remote_files.h"
 #include "views/deletion.h"
 #include "views/hidden_directories.h"
@@ -72,6 +73,11 @@ class HistoryFolder final : public VirtualNode {
     // Their types would take a look at each deletion.
     const std::set<std::string> freed = deleted_names(tree_, join_path(folder(), kHistoryName));
     for (const std::string& name : deleted_names(tree_, folder())) {
+      // A loose file's weights are kept under another name, and are listed in its place.
+      const std::string kept = checkpoint::weights_name_for(name);
+      const auto stored =
+          tree_.store().read().resolve(join_path(join_path(folder(), kHistoryName), kept));
+      if (kept != name && (stored || freed.contains(kept))) continue;
       if (!freed.contains(name) || child(name)) children.push_back({name, 0});
     }
     return children;

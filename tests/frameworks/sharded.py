@@ -40,7 +40,9 @@ def deepspeed_model(reference, run):
 def trained_deepspeed_model(reference, run):
     """The same in the type that the module had. DeepSpeed leaves its buffers as they are."""
     model = deepspeed_model(reference, run)
-    return {k: v if k in ("calls", "shift") or "fp32" in run else v.bfloat16() for k, v in model.items()}
+    return {
+        k: v if k in ("calls", "shift") or "fp32" in run else v.bfloat16() for k, v in model.items()
+    }
 
 
 def check_deepspeed_views(tag, reference):

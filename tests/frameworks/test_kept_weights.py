@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
@@ -81,6 +82,7 @@ def test_lightning_keeps_rotated_files_and_each_last(mount, plain):
         assert_same_bits(load_file(file), weights[epoch])
         with safe_open(file, "pt") as opened:
             assert json.loads(opened.metadata()["saved_values"])["epoch"] == epoch
+    assert "4 changed" in mount.run("diff", file, mount.path / "last.ckpt")
 
 
 def test_a_thinned_dcp_run_resumes_and_is_restored(mount, plain):
@@ -172,8 +174,9 @@ def under(prefix, tensors):
 WEIGHTS, MOMENTS = trained()
 AVERAGE = {name: tensor * 2 for name, tensor in WEIGHTS.items()}
 NARROW = {name: tensor.bfloat16() for name, tensor in WEIGHTS.items()}
+RANDOM_STATE = {"torch": torch.get_rng_state(), "numpy": np.random.RandomState(0).get_state()}
 LAYOUTS = {
-    "plain": ({"model": WEIGHTS, "opt": MOMENTS, "rng_state": torch.get_rng_state()}, WEIGHTS),
+    "plain": ({"model": WEIGHTS, "opt": MOMENTS, "rng_state": RANDOM_STATE}, WEIGHTS),
     "own keys": ({"net": WEIGHTS, "adam": MOMENTS}, under("net", WEIGHTS)),
     "ema": (
         {"model": WEIGHTS, "ema": AVERAGE, "optimizer": MOMENTS},
@@ -196,6 +199,10 @@ LAYOUTS = {
         {"model": NARROW, "optimizer": {"master": WEIGHTS, "optimizer": MOMENTS}},
         NARROW,
     ),
+    "masters of another model": (
+        {"model": NARROW, "master": AVERAGE, "optimizer": MOMENTS},
+        NARROW | under("master", AVERAGE),
+    ),
     "only masters": ({"master": WEIGHTS, "optimizer": MOMENTS}, under("master", WEIGHTS)),
 }
 
@@ -215,10 +222,13 @@ def test_averages_and_buffers_are_kept_wherever_they_lie(mount):
 
 
 def test_a_file_with_more_than_tensors_stays(mount):
-    saved = {"model": WEIGHTS, "optimizer": MOMENTS, "vocabulary": bytes(3 << 20)}
-    torch.save(saved, mount.path / "step-1.pt")
-    assert thin(mount, "--keep-state", "0")["step-1.pt"]["unclassified"]
-    assert names_in(mount.path) == ["step-1.pt"]
+    extras = [bytes(3 << 20), {"mean": np.arange(17.0)}, [0.5] * 1_100_000]
+    for number, extra in enumerate(extras):
+        saved = {"model": WEIGHTS, "optimizer": MOMENTS, "extra": extra}
+        torch.save(saved, mount.path / f"step-{number}.pt")
+    before = digests(mount.path)
+    assert all(tag["unclassified"] for tag in thin(mount, "--keep-state", "0").values())
+    assert digests(mount.path) == before != {}
 
 
 def test_the_loose_files_of_one_save_go_together(mount):
@@ -275,6 +285,17 @@ def test_every_node_sees_the_weights_and_the_remote_frees_the_rest(cluster, plai
         assert "step-4" not in cluster.run("latest", reader.path / "run", status=1).splitlines()
         reader.run("pull", cluster.url, folder / "step-1")
         assert names_in(reader.path / "run") == (names_in(plain) if way == "thin" else [])
+
+
+def test_a_whole_tag_does_not_keep_older_moments_on_the_remote(cluster, plain):
+    with cluster.writer("a") as node:
+        for tag in mixed_precision_saves(plain, 4):
+            shutil.copytree(tag, node.path / tag.name)
+            node.upload()
+        before = size_of(Path(cluster.url))
+        node.run("thin", node.path, "--keep-state", "1")
+    cluster.run("gc", "--remote", cluster.url, "--older-than", "0")
+    assert size_of(Path(cluster.url)) < 0.65 * before
 
 
 def test_a_node_keeps_the_weights_of_a_tag_that_another_saved(cluster, plain):

@@ -157,6 +157,21 @@ TEST_F(KeptWeights, AreKeptOfEachSaveOverOneName) {
   }
 }
 
+TEST_F(KeptWeights, AreKeptOfATagThatHoldsNamesLikeOtherTags) {
+  const Names saves{"epoch_1/global_step100/state.safetensors", "checkpoint_000002/last.ckpt",
+                    "epoch_3/step_100.pt", "best/epoch=4.ckpt"};
+  for (size_t step = 0; step < saves.size(); ++step) {
+    const std::string tag = join_path("run", split(saves[step], '/')[0]);
+    store_.write(join_path("run", saves[step]), one_file_save(step));
+    store_.rm_r(tag);
+  }
+  store_.settle();
+  store_.expect_loose_weights("run/.history/epoch_1/global_step100/state.safetensors", 0);
+  store_.expect_loose_weights("run/.history/checkpoint_000002/model.safetensors", 1);
+  store_.expect_loose_weights("run/.history/epoch_3/model.safetensors", 2);
+  store_.expect_loose_weights("run/.history/best/model.safetensors", 3);
+}
+
 TEST_F(KeptWeights, AreNeverMadeOfTwoSaves) {
   const auto write_shard = [&](int shard, uint64_t step) {
     store_.write(fmt::format("last/model-0000{}-of-00002.safetensors", shard),

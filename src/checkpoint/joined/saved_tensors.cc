@@ -14,10 +14,6 @@ using KeyWords = std::initializer_list<std::string_view>;
 // Containers are looked for at the top, and one level down as in {"app": {"model": ...}}.
 constexpr size_t kContainerDepth = 2;
 
-bool is_model_key(std::string_view key) {
-  return is_one_of(key, {"model", "module", "state_dict", "model_state", "model_state_dict"});
-}
-
 bool is_optimizer_key(std::string_view key) {
   return is_one_of(key,
                    {"optimizer", "optimizers", "optim", "opt", "opt_state", "optim_state",
@@ -124,6 +120,10 @@ bool is_bookkeeping(const SavedTensor& saved, bool has_containers) {
 }
 
 }  // namespace
+
+bool is_model_key(std::string_view key) {
+  return is_one_of(key, {"model", "module", "state_dict", "model_state", "model_state_dict"});
+}
 
 Role role_of_file(std::string_view name) {
   const std::string_view stem = name.substr(0, name.find('.'));

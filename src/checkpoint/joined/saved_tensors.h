@@ -36,6 +36,9 @@ const formats::pickle::Value& value_at(const formats::pickle::Value& root,
                                        std::span<const formats::Key> keys);
 std::string name_of_keys(std::span<const formats::Key> keys);
 
+// Whether trainers save a model's state dict under this key.
+bool is_model_key(std::string_view key);
+
 // What a file or folder holds, going by its name: Role::other for bookkeeping such as
 // "rng_state.pth".
 Role role_of_file(std::string_view name);

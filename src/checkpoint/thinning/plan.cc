@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cmath>
 
 #include "base/text.h"
 #include "checkpoint/candidates.h"
@@ -19,8 +20,6 @@
 namespace ckptfs::checkpoint {
 namespace {
 
-constexpr std::string_view kWeightsSuffix = ".safetensors";
-
 uint64_t elements_of(const std::vector<WholeTensor>& tensors, size_t widest) {
   uint64_t count = 0;
   for (const WholeTensor& tensor : tensors)
@@ -28,16 +27,49 @@ uint64_t elements_of(const std::vector<WholeTensor>& tensors, size_t widest) {
   return count;
 }
 
+std::vector<double> first_values_of(WholeTensor tensor) {
+  constexpr uint64_t kCompared = 64;
+  std::vector<double> values(std::min(kCompared, tensor.elements()));
+  tensor.dtype = DType::f64;
+  read_elements(tensor, 0,
+                {reinterpret_cast<uint8_t*>(values.data()), values.size() * sizeof(double)});
+  return values;
+}
+
+// Some optimizers round at random, so the values need only be close. Flat masters have no weights
+// of their shape to be compared with.
+bool is_master_of_some_weight(const WholeTensor& master, const std::vector<TensorSource>& sources) {
+  const auto are_close = [](double wide, double narrow) {
+    return !(std::abs(wide - narrow) > std::abs(wide) / 64 + 1e-7);
+  };
+  const std::vector<double> values = first_values_of(master);
+  bool has_candidate = false;
+  for (const TensorSource& source : sources) {
+    for (const WholeTensor& weight : source.weights) {
+      if (weight.shape != master.shape || !is_float(weight.dtype)) continue;
+      if (std::ranges::equal(values, first_values_of(weight), are_close)) return true;
+      has_candidate = true;
+    }
+  }
+  return !has_candidate && master.shape.size() == 1;
+}
+
 // Master weights are state only beside as many narrow weights, which were rounded from them.
 void settle_masters(std::vector<TensorSource>& sources) {
   uint64_t narrow = 0;
   uint64_t masters = 0;
+  const WholeTensor* largest = nullptr;
   for (const TensorSource& source : sources) {
     narrow += elements_of(source.weights, 2);
     masters += elements_of(source.masters, SIZE_MAX);
+    for (const WholeTensor& master : source.masters) {
+      if (is_float(master.dtype) && (largest == nullptr || master.elements() > largest->elements()))
+        largest = &master;
+    }
   }
   // Norms often stay in f32, and flat masters are padded.
-  const bool are_state = 10 * narrow >= 9 * masters;
+  const bool are_state = 10 * narrow >= 9 * masters && largest != nullptr &&
+                         is_master_of_some_weight(*largest, sources);
   for (TensorSource& source : sources) {
     source.has_state |= are_state && !source.masters.empty();
     if (are_state) continue;
@@ -132,7 +164,7 @@ class ThinningPlanner {
       choices.emplace_back("other_weights.safetensors");
     } else {
       choices.push_back(join_path(parent_path(own), weights_name_for(base_name(own))));
-      choices.push_back(own + std::string(kWeightsSuffix));
+      choices.push_back(own + ".safetensors");
     }
     const auto free = std::ranges::find_if(choices, [&](const std::string& path) {
       return base_name(path).size() <= NAME_MAX && is_free(path, source);
@@ -252,15 +284,6 @@ ThinningPlan plan_thinning(Tree& tree, Ino tag) {
 ThinningPlan plan_thinning(Tree& tree, Ino directory, std::span<const std::string> names) {
   const Folder top = Folder::watched(tree, directory);
   return ThinningPlanner(top, true, sources_among(top, names)).run();
-}
-
-std::string weights_name_for(std::string_view name) {
-  if (name.ends_with(".pth.tar")) name.remove_suffix(std::string_view(".tar").size());
-  // The last dot of "step=5-loss=0.25" starts no ending.
-  const size_t dot = name.rfind('.');
-  const bool has_ending =
-      dot != name.npos && dot > 0 && name.find_first_of("0123456789", dot) == name.npos;
-  return std::string(has_ending ? name.substr(0, dot) : name).append(kWeightsSuffix);
 }
 
 }  // namespace ckptfs::checkpoint

@@ -30,7 +30,4 @@ ThinningPlan plan_thinning(Tree& tree, Ino tag);
 // For the loose files of one save.
 ThinningPlan plan_thinning(Tree& tree, Ino directory, std::span<const std::string> names);
 
-// "last.safetensors" for "last.ckpt".
-std::string weights_name_for(std::string_view name);
-
 }  // namespace ckptfs::checkpoint

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "checkpoint/series.h"
 #include "formats/safetensors.h"
 #include "formats/torch.h"
@@ -14,10 +15,10 @@ using ValueJson = nlohmann::ordered_json;
 
 // Pickles may share values and form circles.
 constexpr int kDeepestSavedValue = 12;
-constexpr int64_t kBytesForEachKey = 256 * kKiB;
-constexpr size_t kMostSavedKeys = 32;
+constexpr int64_t kMostSavedValues = 1'000'000;
+constexpr size_t kLongestSavedValues = 8 * kMiB;
 
-// Nothing for a tensor, for a container of nothing else, and past the budget.
+// Nothing for a tensor, and for a container of nothing else.
 std::optional<ValueJson> plain_value(const Value& value, int depth, int64_t& budget);
 
 std::optional<ValueJson> plain_container(const Value& value, int depth, int64_t& budget) {
@@ -25,10 +26,9 @@ std::optional<ValueJson> plain_container(const Value& value, int depth, int64_t&
                          ? ValueJson::array()
                          : ValueJson::object();
   const auto entries = value.entries();
-  for (size_t i = 0; i + 1 < entries.size() && budget >= 0; i += 2) {
+  for (size_t i = 0; i + 1 < entries.size(); i += 2) {
     const auto number = entries[i]->integer();
     const std::string key = number ? std::to_string(*number) : std::string(entries[i]->text());
-    budget -= std::ssize(key);
     if (auto inner = plain_value(*entries[i + 1], depth + 1, budget))
       result[key] = std::move(*inner);
   }
@@ -44,9 +44,10 @@ std::optional<ValueJson> plain_container(const Value& value, int depth, int64_t&
 
 std::optional<ValueJson> plain_value(const Value& value, int depth, int64_t& budget) {
   using enum formats::pickle::Kind;
-  constexpr int64_t kBytesForAnyValue = 24;
-  budget -= kBytesForAnyValue + std::ssize(value.text());
-  if (budget < 0 || depth > kDeepestSavedValue) return std::nullopt;
+  constexpr int64_t kTextBytesForOneValue = 32;
+  budget -= 1 + std::ssize(value.text()) / kTextBytesForOneValue;
+  if (budget < 0) fail(EFBIG, "it holds too many values that are no tensors");
+  if (depth > kDeepestSavedValue) return std::nullopt;
   switch (value.kind()) {
     case none:
       return ValueJson();
@@ -65,31 +66,56 @@ std::optional<ValueJson> plain_value(const Value& value, int depth, int64_t& bud
       return plain_container(value, depth, budget);
     case object:
       if (!value.entries().empty()) return plain_container(value, depth, budget);
-      // Such as argparse's Namespace.
-      if (value.name().starts_with("torch") || value.state().kind() != dict) return std::nullopt;
+      // Such as argparse's Namespace. A model's modules are no settings.
+      if (value.name().starts_with("torch") || value.state().kind() != dict ||
+          !value.field("_modules").is_none())
+        return std::nullopt;
       return plain_value(value.state(), depth + 1, budget);
     default:
       return std::nullopt;
   }
 }
 
+bool is_torch_save(const TagFile& file) {
+  return file.layout->format == "torch" || file.layout->format == "torch-legacy";
+}
+
 }  // namespace
+
+bool holds_pickled_arrays(const TagFile& file) {
+  constexpr uint64_t kLargestRandomState = 16 * kKiB;
+  if (!is_torch_save(file)) return false;
+  const formats::pickle::Document saved = formats::load_torch_object(*file.view);
+  return std::ranges::any_of(saved.values(), [](const Value& value) {
+    if (value.kind() != formats::pickle::Kind::object) {
+      return value.payload().value_or(formats::pickle::Payload()).size > kLargestRandomState;
+    }
+    if (!value.name().starts_with("numpy") || value.name().ends_with("dtype") ||
+        value.name().ends_with("scalar") || value.name().starts_with("numpy.random")) {
+      return false;
+    }
+    // That is the type of NumPy's random state.
+    return value.state().item(2).arguments().item(0).text() != "u4";
+  });
+}
 
 std::map<std::string, std::string> metadata_to_keep(const TagFile& file) {
   if (file.layout->format == "safetensors") return formats::safetensors_metadata(*file.view);
-  if (!file.layout->format.starts_with("torch")) return {};
+  if (!is_torch_save(file)) return {};
   const formats::pickle::Document saved = formats::load_torch_object(*file.view);
   ValueJson values = ValueJson::object();
+  int64_t budget = kMostSavedValues;
   const auto entries = saved.root().entries();
-  for (size_t i = 0; i + 1 < entries.size() && values.size() < kMostSavedKeys; i += 2) {
+  for (size_t i = 0; i + 1 < entries.size(); i += 2) {
     const std::string key(entries[i]->text());
-    const bool is_state = has_word(key, {"state", "states", "loops"});
-    int64_t budget = kBytesForEachKey;
-    auto value = is_state ? std::nullopt : plain_value(*entries[i + 1], 0, budget);
-    if (value && budget >= 0) values[key] = std::move(*value);
+    if (has_word(key, {"rng", "random", "loops"})) continue;
+    if (auto value = plain_value(*entries[i + 1], 0, budget)) values[key] = std::move(*value);
   }
   if (values.empty()) return {};
-  return {{"saved_values", values.dump(-1, ' ', false, ValueJson::error_handler_t::replace)}};
+  std::string text = values.dump(-1, ' ', false, ValueJson::error_handler_t::replace);
+  if (text.size() > kLongestSavedValues)
+    fail(EFBIG, "its values that are no tensors are too large");
+  return {{"saved_values", std::move(text)}};
 }
 
 }  // namespace ckptfs::checkpoint

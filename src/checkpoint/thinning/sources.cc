@@ -11,6 +11,7 @@
 #include "checkpoint/joined/join.h"
 #include "checkpoint/joined/saved_tensors.h"
 #include "checkpoint/names.h"
+#include "checkpoint/thinning/saved_values.h"
 #include "formats/findings.h"
 
 namespace ckptfs::checkpoint {
@@ -101,9 +102,10 @@ void sort_tensors(JoinedTag joined, Role named, TensorSource& source) {
 std::string why_tensors_are_not_all(const TagFile& file) {
   const formats::Layout& layout = *file.layout;
   const uint64_t size = file.view->size();
-  uint64_t explained = kMiB + size / 50 + 4 * kKiB * layout.tensors.size();
+  uint64_t explained = kMiB + size / 1000 + 4 * kKiB * layout.tensors.size();
   for (const formats::Region& region : layout.regions) explained += region.size;
   if (explained < size) return "much of it is no tensor";
+  if (holds_pickled_arrays(file)) return "it holds NumPy arrays or bytes beside its tensors";
   for (const formats::Tensor& tensor : layout.tensors) {
     if (!tensor.foreign_type.empty() && layout.format != "safetensors") {
       return fmt::format("{} is of the type {}", formats::quoted_name(tensor.name),

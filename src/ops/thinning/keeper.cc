@@ -145,7 +145,8 @@ class TagKeeper {
     const std::vector<checkpoint::Series> found = checkpoint::find_series(
         {tree_, scratch_.path(), scratch_.directory()}, checkpoint::SearchDepth::until_steps);
     const auto is_own = [&](const checkpoint::Series& series) { return series[0].ino == top.ino; };
-    if (std::ranges::none_of(found, is_own)) return "it is no checkpoint";
+    if (!checkpoint::plainly_names_a_tag(name_) && std::ranges::none_of(found, is_own))
+      return "it is no checkpoint";
     const checkpoint::TagFiles files(tree_, path, top.ino);
     std::string reason = files.why_incomplete();
     return reason.empty() || files.why_incomplete(other_save()).empty() ? "" : reason;

@@ -68,13 +68,23 @@ class TagSorter {
       if (is_folder) removed_.insert(entry.path);
       const std::string_view tag = checkpoint::likely_tag_of(entry.path, is_folder);
       std::string_view inner = checkpoint::names_a_tag(base_name(tag)) ? tag : "";
-      if (base_name(entry.path) == kHistoryName) inner = entry.path;
+      if (base_name(entry.path) == kHistoryName) {
+        inner = entry.path;
+        had_history_.emplace(parent_path(entry.path));
+      }
       while (!inner.empty()) is_run_[std::string(inner = parent_path(inner))] = true;
     }
   }
 
   // The entry's own path if it lies in no tag.
   std::string tag_of(const std::string& path, bool is_folder) {
+    std::string outermost;
+    for (std::string folder = path; !folder.empty() && !had_history_.contains(folder);
+         folder = std::string(parent_path(folder))) {
+      if (removed_.contains(folder) && checkpoint::plainly_names_a_tag(base_name(folder)))
+        outermost = folder;
+    }
+    if (!outermost.empty()) return outermost;
     const std::string named(checkpoint::likely_tag_of(path, is_folder));
     if (checkpoint::names_a_tag(base_name(named)) && !is_run(named)) return named;
     std::string tag = path;
@@ -110,8 +120,8 @@ class TagSorter {
   }
 
   bool looks_like_a_tag(const std::string& path) {
-    const auto [known, is_new] = looks_like_a_tag_.try_emplace(
-        path, is_one_of(base_name(path), {"best", "last", "latest", "final"}));
+    const auto [known, is_new] =
+        looks_like_a_tag_.try_emplace(path, checkpoint::plainly_names_a_tag(base_name(path)));
     const auto folder = is_new ? live_folder(path) : std::nullopt;
     if (folder)
       known->second |= folder->has("model_index.json") ||
@@ -121,6 +131,7 @@ class TagSorter {
 
   Tree& tree_;
   std::set<std::string> removed_;
+  std::set<std::string> had_history_;  // and so were runs
   std::map<std::string, bool> is_run_;
   std::map<std::string, bool> looks_like_a_tag_;
 };
@@ -262,15 +273,21 @@ class RetiredFolder {
   Time ended_ = 0;                                // when the oldest save began to go
 };
 
-void review_loose_file(Tree& tree, const HeldVersion& file, bool hurries, HeldHistory& result) {
+// Whether what was deleted may turn out to be a part of the folder that it lay in.
+bool may_go_with_folder(Tree& tree, const std::string& path, bool is_loose,
+                        const HistoryEntry& entry) {
+  const std::string_view folder = parent_path(path);
+  const bool is_recent = std::abs(tree.store().now() - entry.retired) < kFolderRemovalSettles;
+  if (!entry.deleted || !is_recent || folder.empty()) return false;
+  return (checkpoint::plainly_names_a_tag(base_name(folder)) ||
+          (is_loose && !checkpoint::names_a_tag(base_name(path)))) &&
+         !tree.store().read().resolve(join_path(folder, kHistoryName));
+}
+
+void review_loose_file(Tree& tree, const HeldVersion& file, HeldHistory& result) {
   const std::string path =
       path_before_deletion(tree.store().read(), file.entry.path, file.entry.retired);
   const std::string_view name = base_name(path);
-  const bool may_go_with_folder =
-      file.entry.deleted && !checkpoint::names_a_tag(name) && !parent_path(path).empty();
-  if (may_go_with_folder && !hurries &&
-      std::abs(tree.store().now() - file.entry.retired) < kFolderRemovalSettles)
-    return;
   if (S_ISREG(file.inode.mode) && checkpoint::is_state_file(tree, name, file.inode)) {
     result.tags.push_back({path, {{"", file.inode}}, {file.entry.id}, file.entry.id});
   } else {
@@ -309,11 +326,13 @@ HeldHistory review_held_history(Tree& tree, bool hurries) {
     } else if (const std::string tag = sorter.tag_of(entry.path, folders.contains(entry.id));
                tag != entry.path || folders.contains(entry.id)) {
       by_folder[tag].push_back(version);
-    } else {
-      unless_in_outage([&] { review_loose_file(tree, version, hurries, result); });
+    } else if (hurries || !may_go_with_folder(tree, tag, true, entry)) {
+      unless_in_outage([&] { review_loose_file(tree, version, result); });
     }
   }
   for (const auto& folder : by_folder) {
+    if (!hurries && may_go_with_folder(tree, folder.first, false, folder.second.front().entry))
+      continue;
     unless_in_outage(
         [&] { RetiredFolder(tree, folder.first, folder.second).review(hurries, result); });
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/roles.h"
 #include "store/blocks/chain.h"
 
 namespace ckptfs::remote {
@@ -63,13 +64,16 @@ void note_local_copy(Store& store, Remote& remote, const FileRef& file, const Ma
 
 class FileUploader::RecordBuilder {
  public:
-  RecordBuilder(FileUploader& uploader, const Manifest& manifest, OpenObject& target)
-      : uploader_(uploader), store_(uploader.store_), target_(target), record_{manifest} {}
+  RecordBuilder(FileUploader& uploader, const Manifest& manifest, const formats::Layout& layout)
+      : uploader_(uploader), store_(uploader.store_), layout_(layout), record_{manifest} {}
 
   Draft run(const Heartbeat& heartbeat) {
     for (auto* ids : {&record_.manifest.blocks, &record_.manifest.layout_blocks}) {
-      for (BlockId& id : *ids) {
+      for (size_t block = 0; block < ids->size(); ++block) {
+        BlockId& id = (*ids)[block];
         if (id == 0) continue;  // a hole
+        const BlockMap& map = record_.manifest.map;
+        stream_ = ids == &record_.manifest.blocks ? map.describe(block).stream : map.filler();
         id = node_for(id, 0);
         heartbeat(record_.node(id).size);
       }
@@ -151,16 +155,29 @@ class FileUploader::RecordBuilder {
     return copy = add_node(node);
   }
 
+  // Later saves build on a file's weights and headers for long, and hardly on its moments. In one
+  // object, the first would keep the last from being freed.
+  OpenObject& object_for(uint64_t payload_size) {
+    const uint64_t size = record_.manifest.map.file_size();
+    if (size <= kLargestTiny) return uploader_.tiny_;
+    if (size < kSmallestUnshared || layout_.regions.empty()) return uploader_.current_;
+    if (stream_ >= layout_.regions.size())
+      return payload_size <= kLargestTiny ? uploader_.tiny_ : uploader_.current_;
+    const checkpoint::Role role = checkpoint::role_of_tensor("", layout_.regions[stream_].name);
+    return role == checkpoint::Role::optimizer ? uploader_.moments_ : uploader_.current_;
+  }
+
   BlockId add_payload(BlockRecord link, BlockId base, BlockId extra) {
     const Buffer payload = store_.payload(link);
-    if (!std::exchange(target_.is_used, true))
-      ckptfs::store(target_.stand_in.bytes.data(), ++uploader_.stand_ins_);
+    OpenObject& target = object_for(payload.size());
+    if (!std::exchange(target.is_used, true))
+      ckptfs::store(target.stand_in.bytes.data(), ++uploader_.stand_ins_);
     link.base = base;
     link.extra = extra;
-    link.pack = position_of({target_.stand_in});
-    link.offset = target_.bytes.size();
-    target_.bytes.insert(target_.bytes.end(), payload.data(), payload.data() + payload.size());
-    if (target_.bytes.size() >= kDataObjectTarget) uploader_.close(target_);
+    link.pack = position_of({target.stand_in});
+    link.offset = target.bytes.size();
+    target.bytes.insert(target.bytes.end(), payload.data(), payload.data() + payload.size());
+    if (target.bytes.size() >= kDataObjectTarget) uploader_.close(target);
     return add_node(link);
   }
 
@@ -172,7 +189,8 @@ class FileUploader::RecordBuilder {
 
   FileUploader& uploader_;
   Store& store_;
-  OpenObject& target_;
+  const formats::Layout& layout_;
+  size_t stream_ = 0;  // of the block that is being added
   FileRecord record_;
   std::map<BlockId, BlockId> node_by_block_;
   std::map<std::tuple<Digest, uint64_t, uint64_t>, BlockId> copied_nodes_;
@@ -222,13 +240,12 @@ std::shared_ptr<const FileRecord> FileUploader::known_record(const FileRef& file
   }
 }
 
-size_t FileUploader::add(const Manifest& manifest, const Heartbeat& heartbeat) {
-  const uint64_t size = manifest.map.file_size();
+size_t FileUploader::add(const FileView& file, const Heartbeat& heartbeat) {
+  const uint64_t size = file.size();
   if (size >= kSmallestUnshared) close(current_);
   for (int attempt = 1;; ++attempt) {
     try {
-      drafts_.push_back(
-          RecordBuilder(*this, manifest, size <= kLargestTiny ? tiny_ : current_).run(heartbeat));
+      drafts_.push_back(RecordBuilder(*this, *file.manifest(), *file.layout()).run(heartbeat));
       break;
     } catch (const Error& error) {
       // Collection may have moved a block between finding it and reading it.
@@ -236,6 +253,7 @@ size_t FileUploader::add(const Manifest& manifest, const Heartbeat& heartbeat) {
     }
   }
   if (size >= kSmallestUnshared) close(current_);
+  close(moments_);
   for (const auto& [block, node] : drafts_.back().node_by_block)
     draft_with_block_[block] = drafts_.size() - 1;
   return drafts_.size() - 1;
@@ -243,6 +261,7 @@ size_t FileUploader::add(const Manifest& manifest, const Heartbeat& heartbeat) {
 
 std::vector<FileRef> FileUploader::finish() {
   close(tiny_);
+  close(moments_);
   close(current_);
   std::vector<FileRef> files;
   Bytes records;

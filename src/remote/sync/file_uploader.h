@@ -25,9 +25,9 @@ class FileUploader {
 
   // Whether an operation may name this record: collection cannot have taken it or its data.
   bool may_name(const FileRef& file) const { return catalog_->names(file) || sent_.contains(file); }
-  // Queues a file's data, and returns its position in the next result of finish(). A damage error
-  // means that the store's own copy is damaged.
-  size_t add(const Manifest& manifest, const Heartbeat& heartbeat);
+  // Queues a packed file's data, and returns its position in the next result of finish(). A damage
+  // error means that the store's own copy is damaged.
+  size_t add(const FileView& file, const Heartbeat& heartbeat);
   // Lets the files so far be collected apart from the next ones, unless they are tiny.
   void end_tag() { close(current_); }
   // Sends the files' records, and returns once the remote has everything.
@@ -61,6 +61,7 @@ class FileUploader {
   std::map<Digest, bool> is_there_;  // the data objects that have been asked after or sent
   OpenObject tiny_;
   OpenObject current_;
+  OpenObject moments_;
   uint64_t stand_ins_ = 0;
   std::map<Digest, DataObject> closed_;  // by stand-in
   std::vector<Draft> drafts_;

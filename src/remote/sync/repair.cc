@@ -187,8 +187,8 @@ void resend_broken_files(Tree& tree, Remote& remote, Log& log, const std::string
     const ContentId content = op != nullptr ? own_copy(store.read(), *op) : 0;
     if (content == 0) continue;
     try {
-      uploads.push_back(uploader.add(*store.view(content)->manifest(),
-                                     [&](uint64_t) { remote.require_uncancelled(); }));
+      uploads.push_back(
+          uploader.add(*store.view(content), [&](uint64_t) { remote.require_uncancelled(); }));
       report.logical_bytes += op->size;
       ++report.files;
       mended.push_back(*op);

@@ -232,15 +232,14 @@ class Sender {
       if (uploader_->may_name(op.file)) return;
       fail(ENODATA, "its bytes are not here, but on {}; pull it first", reference->url);
     }
-    const auto manifest = parcel.file.view->manifest();
-    if (!manifest) fail(ENODATA, "it is not packed yet");
+    if (!parcel.file.view->manifest()) fail(ENODATA, "it is not packed yet");
     const Heartbeat heartbeat = [&](uint64_t bytes) {
       remote_.require_uncancelled();
       options_.heartbeat(bytes);
     };
     // Reading it also shows that what is sent can be decoded. A growing log is spared that.
     if (op.flaw != Flaw::writing) op.digest = digest_of_bytes(*parcel.file.view, heartbeat);
-    parcel.upload = uploader_->add(*manifest, heartbeat);
+    parcel.upload = uploader_->add(*parcel.file.view, heartbeat);
   }
 
   void add_to_batch(Shipment shipment) {
