@@ -1,4 +1,4 @@
-gtest = dependency('gtest', main: true)
+gtest = dependency('gtest', version: '>=1.12', main: true)
 tests_include = include_directories('.')
 
 # The slowest suites have `priority: 1`, so that they start first.

@@ -44,11 +44,9 @@ void log_to_file(const std::string& path, bool also_to_stderr) {
     auto file = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(path, kLogFileBytes, 1,
                                                                        false, events);
     logger().flush_on(spdlog::level::info);
-    if (also_to_stderr) {
-      log_outlets()->add_sink(std::move(file));
-    } else {
-      log_outlets()->set_sinks({std::move(file)});
-    }
+    std::vector<spdlog::sink_ptr> outlets{std::move(file)};
+    if (also_to_stderr) outlets.push_back(std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    log_outlets()->set_sinks(std::move(outlets));
   } catch (const spdlog::spdlog_ex& error) {
     // A full or read-only disk must not keep a store from opening.
     log_error(error.what());

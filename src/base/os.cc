@@ -26,7 +26,7 @@ class PosixFile final : public File {
   }
 
   uint64_t size() const override {
-    struct stat status {};
+    struct stat status{};
     if (fstat(fd_.get(), &status) != 0) fail_errno("inspect", path_);
     return status.st_size;
   }
@@ -140,7 +140,7 @@ class PosixOs final : public Os {
   }
 
   uint64_t disk_usage(const std::string& path) override {
-    struct stat status {};
+    struct stat status{};
     if (lstat(path.c_str(), &status) != 0) {
       if (errno == ENOENT) return 0;
       fail_errno("inspect", path);
@@ -153,7 +153,7 @@ class PosixOs final : public Os {
   }
 
   DiskSpace space(const std::string& path) override {
-    struct statvfs status {};
+    struct statvfs status{};
     if (statvfs(path.c_str(), &status) != 0) fail_errno("measure the free space of", path);
     return {status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize, status.f_files,
             status.f_favail};

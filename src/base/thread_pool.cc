@@ -56,7 +56,7 @@ int64_t thread_cpu_time() {
 }
 
 void lower_thread_priority() {
-  setpriority(PRIO_PROCESS, gettid(), kBackgroundNiceness);
+  setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);  // On Linux, that is this thread.
 }
 
 ThreadPool::ThreadPool(unsigned threads, Priority priority) {

@@ -122,9 +122,8 @@ class CandidateSearch {
     add_partners(folder.path(), files_by_steps);
     if (has_steps && depth_ == SearchDepth::until_steps) return;
     for (const DirectoryEntry& entry : deeper) {
-      obstacle_to([&] {
-        search({folder.tree(), join_path(folder.path(), entry.name), entry.ino});
-      });
+      obstacle_to(
+          [&] { search({folder.tree(), join_path(folder.path(), entry.name), entry.ino}); });
     }
   }
 

@@ -203,9 +203,11 @@ void note_damage(Tree& tree, LatestChoice& choice, const std::optional<std::stri
 }  // namespace
 
 void visit_checkpoints(Tree& tree, const std::string& path, Newest order,
-                       const std::function<bool(const FoundTag&)>& visit, SearchDepth depth) {
-  visit_candidates(tree, path, order, depth,
-                   [&](const Contender&, const Judge& judge) { return visit(judge()); });
+                       const std::function<bool(const FoundTag&)>& visit, SearchDepth depth,
+                       const std::function<bool(const std::string& path)>& is_wanted) {
+  visit_candidates(tree, path, order, depth, [&](const Contender& contender, const Judge& judge) {
+    return (is_wanted && !is_wanted(contender.candidate().path)) || visit(judge());
+  });
 }
 
 void visit_recent_tags(Tree& tree, size_t count,

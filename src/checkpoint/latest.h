@@ -28,11 +28,12 @@ enum class Newest : uint8_t {
 };
 
 // Gives `visit` the checkpoints at or under `path`, newest first, until it returns false. Only
-// those that it is given are checked, so stopping early is quick. Throws ENOENT if `path` is
-// missing. Safe beside writers.
+// those that it is given are checked, so stopping early is quick, and so is `is_wanted`. Throws
+// ENOENT if `path` is missing. Safe beside writers.
 void visit_checkpoints(Tree& tree, const std::string& path, Newest order,
                        const std::function<bool(const FoundTag&)>& visit,
-                       SearchDepth depth = SearchDepth::until_steps);
+                       SearchDepth depth = SearchDepth::until_steps,
+                       const std::function<bool(const std::string& path)>& is_wanted = {});
 
 // Gives `visit` up to `count` of the whole tree's folders that were saved into last.
 void visit_recent_tags(Tree& tree, size_t count, const std::function<void(const FoundTag&)>& visit);

@@ -180,8 +180,7 @@ StepName place_in_series(std::string_view name) {
 
 bool has_word(std::string_view name, Words words) {
   std::string letters = lower_case(name);
-  std::ranges::replace_if(
-      letters, [](char c) { return c < 'a' || c > 'z'; }, ' ');
+  std::ranges::replace_if(letters, [](char c) { return c < 'a' || c > 'z'; }, ' ');
   return std::ranges::any_of(split(letters, ' '),
                              [&](std::string_view word) { return is_one_of(word, words); });
 }

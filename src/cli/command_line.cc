@@ -41,8 +41,7 @@ void add_parameter(CLI::App& app, const Parameter& parameter, Arguments& argumen
   const std::string names =
       parameter.short_name.empty() ? name : fmt::format("{},{}", parameter.short_name, name);
   if (parameter.kind == Kind::flag) {
-    app.add_flag_callback(
-        names, [&arguments, name] { arguments.values[name]; }, help);
+    app.add_flag_callback(names, [&arguments, name] { arguments.values[name]; }, help);
     return;
   }
   const auto keep = [&arguments, name](const CLI::results_t& values) {

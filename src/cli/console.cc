@@ -83,11 +83,11 @@ unsigned terminal_columns(int fd) {
 }
 
 void cancel_on_signals() {
-  struct sigaction cancel {};
+  struct sigaction cancel{};
   cancel.sa_handler = [](int number) { pending_signal = number; };
   cancel.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
-    struct sigaction before {};
+    struct sigaction before{};
     sigaction(number, nullptr, &before);
     if (before.sa_handler != SIG_IGN) sigaction(number, &cancel, nullptr);  // as under nohup
   }

@@ -24,7 +24,7 @@ Bytes encode_request(const Command& command, const Arguments& arguments) {
 
 // Root could write to another user's store, but would leave files there that its owner cannot read.
 bool may_change(const std::string& store) {
-  struct stat marker {};
+  struct stat marker{};
   if (stat((store + "/format").c_str(), &marker) == 0 && marker.st_uid != geteuid()) return false;
   return access(store.c_str(), W_OK) == 0 || errno == ENOENT;
 }

@@ -58,21 +58,6 @@ std::string real_new_path(std::string_view text) {
   return join_path(real_path((path.parent_path() / ".").string()), name.string());
 }
 
-std::string name_in_store(const std::string& text, const std::string& store) {
-  check_not_empty(text);
-  if (text.starts_with('/')) {
-    const std::string path = real_path(text);
-    const auto mount = mount_holding(path);
-    if (mount && mount->store == store) return path_in_tree(*mount, path);
-  }
-  std::string name;
-  for (const std::string_view part : split(text, '/')) {
-    if (part == "..") fail(EINVAL, "with --store, {} must be a name inside the store", text);
-    if (part != ".") name = join_path(name, part);
-  }
-  return name;
-}
-
 [[noreturn]] void fail_outside_mounts(const std::string& text, const std::string& path) {
   const std::vector<MountEntry> mounts = mounts_of(path);
   if (!mounts.empty()) {
@@ -131,6 +116,21 @@ std::string real_path(std::string_view path) {
   check_not_empty(path);
   int links = 0;
   return follow(path.starts_with('/') ? "/" : fs::current_path(), path, links);
+}
+
+std::string name_in_store(const std::string& text, const std::string& store) {
+  check_not_empty(text);
+  if (text.starts_with('/')) {
+    const std::string path = real_path(text);
+    const auto mount = mount_holding(path);
+    if (mount && mount->store == store) return path_in_tree(*mount, path);
+  }
+  std::string name;
+  for (const std::string_view part : split(text, '/')) {
+    if (part == "..") fail(EINVAL, "with --store, {} must be a name inside the store", text);
+    if (part != ".") name = join_path(name, part);
+  }
+  return name;
 }
 
 bool is_store(const std::string& folder) {

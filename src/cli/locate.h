@@ -11,6 +11,8 @@ namespace ckptfs::cli {
 std::string real_path(std::string_view path);
 
 bool is_store(const std::string& folder);
+// The path from the tree's root that `text` stands for with --store.
+std::string name_in_store(const std::string& text, const std::string& store);
 
 // Rewrites the command's input and output paths as absolute ones.
 void locate_host_paths(const Command& command, Arguments& arguments);

@@ -1,9 +1,6 @@
 #include "cli/mounting.h"
 
-#include <unistd.h>
-
 #include <filesystem>
-#include <thread>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -11,38 +8,16 @@
 #include "base/text.h"
 #include "cli/dispatch.h"
 #include "cli/quantities.h"
-#include "cli/remote_options.h"
+#include "cli/store_owning.h"
 #include "cli/watchdog.h"
-#include "daemon/client.h"
 #include "fuse/mount_table.h"
 #include "fuse/unmount.h"
+#include "ops/host/adopt.h"
 
 namespace ckptfs::cli {
 namespace {
 
 using daemon::Owner;
-
-constexpr unsigned kMostThreads = 1024;
-
-StoreOptions store_options_of(const Arguments& arguments) {
-  StoreOptions options;
-  // A remote's names must be written down, so then only the kernel refuses changes.
-  options.read_only = arguments.has("--read-only") && !arguments.has("--remote");
-  options.create = !options.read_only;
-  if (const auto text = arguments.find("--cache")) options.cache_bytes = parse_size(*text);
-  if (const auto text = arguments.find("--threads")) options.threads = parse_count(*text);
-  if (const auto text = arguments.find("--keep")) options.keep = parse_count_or_all(*text);
-  if (const auto text = arguments.find("--trash")) options.trash = parse_duration(*text);
-  if (arguments.has("--keep-weights") && arguments.has("--no-keep-weights"))
-    fail(EINVAL, "choose --keep-weights or --no-keep-weights");
-  if (arguments.has("--keep-weights")) options.keep_weights = true;
-  if (arguments.has("--no-keep-weights")) options.keep_weights = false;
-  if (options.cache_bytes > 0 && options.cache_bytes < kMiB) {
-    fail(EINVAL, "--cache is only {}; add a unit, as in 512M", format_size(options.cache_bytes));
-  }
-  if (options.threads > kMostThreads) fail(EINVAL, "--threads can be {} at most", kMostThreads);
-  return options;
-}
 
 void check_folders_apart(const MountOptions& mount) {
   if (path_below(mount.mount_point, mount.store)) {
@@ -57,17 +32,6 @@ void check_folders_apart(const MountOptions& mount) {
   }
 }
 
-void check_remote_options(const Arguments& arguments, const MountOptions& mount) {
-  const std::optional<std::string> url = arguments.find("--remote");
-  for (const std::string_view option : {"--push", "--remote-cache"}) {
-    if (arguments.has(option) && !url) fail(EINVAL, "{} needs --remote REMOTE", option);
-  }
-  if (arguments.has("--push") && mount.read_only) fail(EINVAL, "choose --push or --read-only");
-  if (url && (path_below(mount.store, *url) || path_below(mount.mount_point, *url))) {
-    fail(EINVAL, "the remote {} is inside the store or its mount; choose a folder outside", *url);
-  }
-}
-
 // Whether a dead ckptfs mount is at the mount point. A live one is an error.
 bool holds_stale_mount(const std::string& mount_point) {
   const auto mount = mount_holding(mount_point);
@@ -77,13 +41,14 @@ bool holds_stale_mount(const std::string& mount_point) {
        mount->store, mount_point);
 }
 
-void check_empty_or_missing(const MountOptions& mount) {
+// Throws unless it is a folder that could be mounted on, or is missing.
+bool holds_files(const MountOptions& mount) {
   if (is_store(mount.mount_point)) {
     fail(ENOTEMPTY, "{} is a store; the order is `ckptfs mount STORE DIR`", mount.mount_point);
   }
   std::error_code error;
   const auto status = std::filesystem::status(mount.mount_point, error);
-  if (status.type() == std::filesystem::file_type::not_found) return;
+  if (status.type() == std::filesystem::file_type::not_found) return false;
   if (error.value() == ENOTCONN) {
     fail(ENOTCONN, "{0} is a stale mount point; clear it with `fusermount3 -uz {0}`",
          mount.mount_point);
@@ -92,67 +57,56 @@ void check_empty_or_missing(const MountOptions& mount) {
   if (!std::filesystem::is_directory(status)) {
     fail(ENOTDIR, "{} is not a folder; choose a new or empty folder", mount.mount_point);
   }
-  if (!Os::real().list(mount.mount_point).empty()) {
-    fail(ENOTEMPTY,
-         "{0} is not empty, and a mount would hide its files. Choose a new or empty folder; "
-         "`ckptfs import {0} NAME --store {1}` copies checkpoints in",
-         mount.mount_point, mount.store);
+  return !Os::real().list(mount.mount_point).empty();
+}
+
+void check_empty_or_missing(const MountOptions& mount) {
+  if (!holds_files(mount)) return;
+  fail(ENOTEMPTY,
+       "{0} is not empty, and a mount would hide its files. Add --adopt to move them into the "
+       "store, at the same paths. Or choose a new or empty folder; `ckptfs import {0} NAME --store "
+       "{1}` copies "
+       "checkpoints in",
+       mount.mount_point, mount.store);
+}
+
+void clear_stale_mounts(const MountOptions& mount, Output& output) {
+  while (holds_stale_mount(mount.mount_point)) {
+    unmount(mount.mount_point, WhenBusy::detach);
+    output.note(fmt::format("cleared the stale mount at {}", mount.mount_point));
   }
 }
 
-// Returns if the store's owner may be on its way out.
-void check_store_not_in_use(const std::string& store) {
-  for (const MountEntry& other : mounts_of(store)) {
-    if (is_stale(other)) continue;
-    fail(EBUSY, "the store {0} is in use: it is mounted at {1}. Use that, or `ckptfs unmount {1}`",
-         store, other.mount_point);
-  }
-  if (daemon::Client::connect(store)) {
-    fail(EBUSY,
-         "the store {} is in use by another ckptfs command, or by a mount that cannot be seen from "
-         "here or still has open files; try again when that has ended",
-         store);
-  }
-}
-
-std::unique_ptr<Owner> own_store(const std::string& store, const StoreOptions& options) {
-  const auto start = std::chrono::steady_clock::now();
-  while (true) {
+// It stays in the foreground, so that it can show its progress and be interrupted.
+void adopt_mount_point(const Arguments& arguments, const MountOptions& mount, Output& output) {
+  clear_stale_mounts(mount, output);
+  if (!holds_files(mount)) return;
+  StoreOptions options = store_options_of(arguments);
+  options.background = false;
+  const std::unique_ptr<Owner> owner = own_store(mount.store, options, false, output);
+  owner->run([&](Tree& tree) {
+    ops::require_adoptable(tree, mount.mount_point);
+    // No file may leave a folder that then turns out not to take a mount.
+    std::make_unique<Session>(tree, mount, [] {}).reset();
     try {
-      return std::make_unique<Owner>(store, options);
+      const ops::CopyReport report =
+          ops::adopt(tree, mount.mount_point, output.progress_as("Adopting"));
+      output.note(fmt::format("adopted {} ({}); the store takes {}", counted(report.files, "file"),
+                              format_size(report.bytes), format_size(tree.status().stored_bytes)));
     } catch (const Error& error) {
-      const auto waited = std::chrono::steady_clock::now() - start;
-      if (error.code() != EBUSY || waited > kOwnerPatience) throw;
-      // After a plain umount, the old owner takes a moment to notice.
-      if (!mounts_of(store).empty() || waited > std::chrono::seconds(1)) {
-        check_store_not_in_use(store);
-      }
+      fail(error.code(),
+           "{}. Nothing is lost: what has left {} is in the store, and the same command goes on "
+           "from here",
+           error.what(), mount.mount_point);
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  }
-}
-
-// The log may not be made before the folder is known to be a store.
-std::unique_ptr<Owner> own_store_and_log(const std::string& store, const StoreOptions& options,
-                                         bool foreground) {
-  // In the background, the waiting parent has the watchdog.
-  std::optional<Watchdog> watchdog;
-  if (foreground) watchdog.emplace(Watchdog::Of::store, store);
-  const std::string log = join_path(store, "log");
-  const bool has_log = access(log.c_str(), F_OK) == 0;
-  if (has_log) log_to_file(log, foreground);
-  std::unique_ptr<Owner> owner = own_store(store, options);
-  if (!has_log) log_to_file(log, foreground);
-  return owner;
+    return 0;
+  });
 }
 
 // As late as possible: a job that restarts must find errors or its checkpoints, not an empty
 // folder.
 void prepare_mount_point(const MountOptions& mount, Output& output) {
-  while (holds_stale_mount(mount.mount_point)) {
-    unmount(mount.mount_point, WhenBusy::detach);
-    output.note(fmt::format("cleared the stale mount at {}", mount.mount_point));
-  }
+  clear_stale_mounts(mount, output);
   check_empty_or_missing(mount);
   std::error_code error;
   std::filesystem::create_directories(mount.mount_point, error);
@@ -180,35 +134,32 @@ void end_after_signal(Session& session, const daemon::StopRequest& stop,
 }  // namespace
 
 std::vector<Parameter> mount_parameters() {
-  return {
+  std::vector<Parameter> parameters{
       {"STORE", Kind::input_path, "The folder that holds the packed data"},
-      {"DIR", Kind::input_path, "The mount point: a new or empty folder"},
+      {"DIR", Kind::input_path, "The mount point: a new or empty folder, unless with --adopt"},
       {"--foreground", Kind::flag, "Stay in front; Ctrl-C unmounts", "", "-f"},
       {"--read-only", Kind::flag, "Refuse every change"},
       {"--allow-other", Kind::flag, "Let other users in, as far as file modes allow"},
       {"--no-passthrough", Kind::flag, "Take every write through ckptfs, which is slower"},
-      {"--cache", Kind::size, "Memory for decoded blocks (default 512M)", "SIZE"},
-      {"--threads", Kind::count, "Threads that code blocks (default: one per CPU)", "N"},
-      {"--keep", Kind::count_or_all, "Old versions kept of each file (default 1)", "N|all"},
-      {"--trash", Kind::duration, "How long deleted files are kept (default 10m)", "TIME"},
-      {"--keep-weights", Kind::flag,
-       "Keep the weights of deleted and overwritten tags, in .history"},
-      {"--no-keep-weights", Kind::flag, "Stop that, which the store otherwise remembers"},
-      {"--remote", Kind::remote, "Also show the tags of s3://bucket/prefix or a folder", "REMOTE"},
-      {"--push", Kind::flag, "Upload every change to that remote"},
-      {"--remote-cache", Kind::size, "Disk for bytes fetched from it (default 4G)", "SIZE"}};
+      {"--adopt", Kind::flag, "First move what DIR holds into the store, at the same paths"}};
+  std::ranges::copy(store_parameters(), std::back_inserter(parameters));
+  return parameters;
 }
 
 Exit mount_store(const Arguments& arguments, daemon::Background& background, Output& output) {
-  const StoreOptions options = store_options_of(arguments);
   const MountOptions mount{.store = arguments.value("STORE"),
                            .mount_point = arguments.value("DIR"),
                            .read_only = arguments.has("--read-only"),
                            .allow_other = arguments.has("--allow-other"),
                            .passthrough = !arguments.has("--no-passthrough")};
   check_folders_apart(mount);
-  check_remote_options(arguments, mount);
+  check_store_options(arguments, mount.store, mount.mount_point);
+  if (arguments.has("--adopt") && mount.read_only) fail(EINVAL, "choose --adopt or --read-only");
   check_fuse_device();
+  if (arguments.has("--adopt") &&
+      !daemon::run_in_child([&] { adopt_mount_point(arguments, mount, output); })) {
+    return Exit::failed;
+  }
   if (const Watchdog watchdog(Watchdog::Of::mount, mount.mount_point);
       !holds_stale_mount(mount.mount_point)) {
     check_empty_or_missing(mount);
@@ -221,17 +172,13 @@ Exit mount_store(const Arguments& arguments, daemon::Background& background, Out
     return background.wait_for_start() ? Exit::done : Exit::failed;
   }
   const daemon::StopRequest stop;
-  const bool is_new = !is_store(mount.store);
-  const std::unique_ptr<Owner> owner = own_store_and_log(mount.store, options, foreground);
-  if (is_new) output.note(fmt::format("created a new store at {}", mount.store));
-  warn_of_network_disk(mount.store, output);
-  if (const auto url = arguments.find("--remote")) {
-    const auto cache = arguments.find("--remote-cache");
-    const auto cache_bytes = cache ? std::optional(parse_size(*cache)) : std::nullopt;
-    if (owner->mirror(*url, arguments.has("--push"), cache_bytes).has_created_remote()) {
-      output.note("created a new remote at " + *url);
-    }
-  }
+  // In the background, the waiting parent has the watchdog.
+  std::optional<Watchdog> watchdog;
+  if (foreground) watchdog.emplace(Watchdog::Of::store, mount.store);
+  const std::unique_ptr<Owner> owner =
+      own_store(mount.store, store_options_of(arguments), foreground, output);
+  watchdog.reset();
+  connect_remote(*owner, arguments, output);
   prepare_mount_point(mount, output);
   owner->mount(mount, [&stop] { stop.make(); });
   owner->serve(handle_request);

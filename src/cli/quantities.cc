@@ -113,7 +113,10 @@ double parse_fraction(std::string_view text) {
 }
 
 std::string format_time(Time time) {
-  return fmt::format("{:%F %T}", fmt::localtime(time / kSecond));
+  const time_t seconds = time / kSecond;
+  std::tm local{};
+  localtime_r(&seconds, &local);
+  return fmt::format("{:%F %T}", local);
 }
 
 double seconds_of(Time time) {

@@ -76,7 +76,7 @@ void note_push(const remote::PushReport& report, const Arguments& arguments, Out
 }
 
 void warn_of_network_disk(const std::string& store, Output& output) {
-  struct statfs disk {};
+  struct statfs disk{};
   for (std::string path = store; statfs(path.c_str(), &disk) != 0; path = parent_path(path)) {
     if (path.empty()) return;
   }

@@ -5,7 +5,7 @@
 #include "cli/console.h"
 #include "cli/dispatch.h"
 #include "cli/locate.h"
-#include "ops/host_draft.h"
+#include "ops/host/host_draft.h"
 
 namespace ckptfs::cli {
 

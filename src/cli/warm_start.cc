@@ -58,7 +58,7 @@ double parse_reserved_percent(std::string_view text) {
 // The target's own flag goes before the one for both.
 template <typename Parse, typename Setting>
 void parse_for_both_sides(const Arguments& arguments, std::string_view name, Parse parse,
-                          Setting ops::ModuleSettings::*member, ops::ComparisonOptions& options) {
+                          Setting ops::ModuleSettings::* member, ops::ComparisonOptions& options) {
   const Setting both = parse_table_setting(arguments, fmt::format("--{}", name), parse);
   Setting own = parse_table_setting(arguments, fmt::format("--target-{}", name), parse);
   own.insert(own.end(), both.begin(), both.end());

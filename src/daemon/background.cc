@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -25,8 +26,9 @@ void fill_standard_streams() {
 
 // An inherited pipe or lock would be held for as long as the mount lasts.
 void close_inherited_but(const Descriptor& kept) {
-  for (int fd = STDERR_FILENO + 1; fd < kept.get(); ++fd) close(fd);
-  closefrom(kept.get() + 1);
+  for (const std::string& name : Os::real().list("/proc/self/fd")) {
+    if (const int fd = std::stoi(name); fd > STDERR_FILENO && fd != kept.get()) close(fd);
+  }
 }
 
 }  // namespace
@@ -39,6 +41,23 @@ sigset_t job_signals() {
     sigaddset(&signals, number);
   }
   return signals;
+}
+
+bool run_in_child(const std::function<void()>& work) {
+  std::signal(SIGCHLD, SIG_DFL);
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) fail_errno("start", "a process");
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() == parent) work();
+    _exit(0);
+  }
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (WIFSIGNALED(status)) fail(ECHILD, "the work died of signal {}", WTERMSIG(status));
+  return WEXITSTATUS(status) == 0;
 }
 
 void Background::fork() {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
+#include <functional>
 
 #include "base/os.h"
 
@@ -59,6 +60,11 @@ class Background {
   pid_t child_ = -1;  // as fork() returned it
   Descriptor link_;   // to the other process
 };
+
+// Does `work` in a child that dies with this process, which so keeps its one thread and may still
+// fork. What `work` throws is thrown in the child, whose caller is to report it and exit. Returns
+// whether it succeeded.
+bool run_in_child(const std::function<void()>& work);
 
 // Those that a user or a scheduler sends to a job.
 sigset_t job_signals();

@@ -45,8 +45,13 @@ remote::Mirror& Owner::mirror(const std::string& url, bool pushes,
 void Owner::mount(const MountOptions& options, std::function<void()> on_end) {
   if (!options.read_only) attempts_.emplace(tree_);
   if (attempts_ && mirror_ && mirror_->pushes()) attempts_->note_recent_tags();
-  if (!options.read_only) keeper_.start();
   session_.emplace(tree_, options, std::move(on_end));
+  start_background_work();
+}
+
+void Owner::start_background_work() {
+  is_lasting_ = true;
+  if (!tree_.store().options().read_only) keeper_.start();
   if (mirror_)
     mirror_->start([this] {
       if (attempts_) attempts_->mark_now();

@@ -28,10 +28,12 @@ class Owner {
   Owner& operator=(const Owner&) = delete;
   ~Owner();
 
-  // Shows a remote's tags, and from mount() on keeps in step with it. Call it before mount().
+  // Shows a remote's tags, and later keeps in step with it. Call it before the next two.
   remote::Mirror& mirror(const std::string& url, bool pushes, std::optional<uint64_t> cache_bytes);
   // Call it before serve().
   void mount(const MountOptions& options, std::function<void()> on_end);
+  // Keeps weights, and keeps in step with the remote, as a mount does. Call it before serve().
+  void start_background_work();
   // Call it after mount().
   Session& session() { return *session_; }
   // Starts to take requests from other processes. Where no socket can be made, as on a read-only
@@ -45,7 +47,8 @@ class Owner {
   int run(const std::function<int(Tree&)>& work);
 
   // These four are for that work, and thread-safe.
-  bool is_mounted() const { return session_.has_value(); }
+  // Whether it stays after the command that is running, as a mount does.
+  bool is_lasting() const { return is_lasting_; }
   ops::WeightKeeper& keeper() { return keeper_; }
   // Null unless the tree is mounted and can be changed.
   checkpoint::Attempts* attempts() { return attempts_ ? &*attempts_ : nullptr; }
@@ -54,6 +57,7 @@ class Owner {
 
  private:
   std::string store_;
+  bool is_lasting_ = false;
   std::vector<Channel> watchers_;  // they learn from its destruction that the store is free
   Tree tree_;
   ops::WeightKeeper keeper_{tree_};

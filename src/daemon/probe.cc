@@ -23,7 +23,7 @@ bool is_stopped(pid_t pid) {
 
 // Lines are: NUMBER: FLOCK ADVISORY WRITE PID MAJOR:MINOR:INODE START END
 std::optional<pid_t> lock_holder(const std::string& store) {
-  struct stat lock {};
+  struct stat lock{};
   if (stat(join_path(store, "lock").c_str(), &lock) != 0) return std::nullopt;
   const std::string file =
       fmt::format("{:02x}:{:02x}:{}", major(lock.st_dev), minor(lock.st_dev), lock.st_ino);

@@ -50,7 +50,7 @@ constexpr std::array<KnownType, 29> kKnownTypes{{
     {"bits16", "", "", DType::u16, 2, "bits16"},
 }};
 
-std::optional<ElementType> known_type(std::string_view KnownType::*column, std::string_view text) {
+std::optional<ElementType> known_type(std::string_view KnownType::* column, std::string_view text) {
   const auto found = std::ranges::find(kKnownTypes, text, column);
   if (text.empty() || found == kKnownTypes.end()) return std::nullopt;
   return ElementType{found->coded_as, found->width, std::string(found->foreign)};

@@ -99,7 +99,7 @@ void CacheFiller::cancel(const Handle* reader) {
 void CacheFiller::work() {
   // The standard streams go too, or whoever reads the output of `ckptfs mount` would wait for ever.
   if (syscall(kCloseRangeCall, 0, ~0U, kCloseRangeUnshare) != 0) return;
-  thread_id_ = gettid();
+  thread_id_ = static_cast<pid_t>(syscall(SYS_gettid));
   Lock lock(mutex_);
   while (!is_stopping_) {
     if (jobs_.empty()) {

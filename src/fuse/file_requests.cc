@@ -236,7 +236,7 @@ void on_readdir(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
     std::vector<char> reply(size);
     size_t used = 0;
     for (size_t i = offset; i < listing.size(); ++i) {
-      struct stat status {};
+      struct stat status{};
       status.st_ino = listing[i].ino;
       status.st_mode = listing[i].mode;
       const size_t needed =

@@ -74,7 +74,7 @@ std::vector<MountEntry> mounts_of(std::string_view store) {
 
 // stat() could be answered from the kernel's cache; statfs() never is.
 bool is_stale(const MountEntry& mount) {
-  struct statfs status {};
+  struct statfs status{};
   return statfs(mount.mount_point.c_str(), &status) != 0 &&
          (errno == ENOTCONN || errno == ECONNABORTED);
 }

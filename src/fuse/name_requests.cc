@@ -144,7 +144,7 @@ void on_statfs(fuse_req_t request, fuse_ino_t ino) {
   answer(request, "measure the disk of", ino, [&](MountState& state) {
     constexpr uint64_t kUnit = 4 * kKiB;
     const DiskSpace space = state.tree.store().space();
-    struct statvfs status {};
+    struct statvfs status{};
     status.f_bsize = status.f_frsize = kUnit;
     status.f_blocks = space.total / kUnit;
     status.f_bfree = status.f_bavail = space.available / kUnit;

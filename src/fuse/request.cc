@@ -48,7 +48,7 @@ double cache_seconds(Ino ino) {
 }
 
 struct stat stat_of(const Inode& inode) {
-  struct stat status {};
+  struct stat status{};
   status.st_ino = inode.ino;
   status.st_mode = inode.mode;
   status.st_nlink = inode.links;

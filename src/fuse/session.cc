@@ -122,7 +122,7 @@ void check_fuse_device() {
                      : "Run `sudo modprobe fuse`, or start the container with `--device /dev/fuse "
                        "--cap-add SYS_ADMIN`";
   fail(code,
-       "cannot open /dev/fuse: {}. {}. Without FUSE, `ckptfs import` and `ckptfs export` still "
+       "cannot open /dev/fuse: {}. {}. Without FUSE, `ckptfs watch`, `import` and `export` still "
        "work with --store",
        std::generic_category().message(code), advice);
 }
@@ -139,7 +139,7 @@ Session::Session(Tree& tree, const MountOptions& options, std::function<void()> 
   state_->filler.start(mount_point_, is_raised ? kRequestBytes : kSequentialReadAhead);
   log_info(fmt::format("mounted at {}, {}", options.mount_point, writes));
 
-  struct sigaction wake {};
+  struct sigaction wake{};
   wake.sa_handler = [](int /*signal*/) {};
   sigaction(kWakeSignal, &wake, nullptr);
   loop_ = std::thread([this, on_end = std::move(on_end)] { serve(on_end); });

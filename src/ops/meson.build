@@ -1,17 +1,13 @@
 ops_sources = files(
   'consolidate.cc',
   'draft.cc',
-  'export.cc',
-  'host_draft.cc',
-  'import.cc',
   'output.cc',
-  'plain_folder.cc',
   'restore.cc',
-  'salvage.cc',
   'snapshot.cc',
 )
 subdir('reports')
 subdir('derive')
+subdir('host')
 subdir('tensors')
 subdir('thinning')
 subdir('transfer')

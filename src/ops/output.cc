@@ -71,7 +71,7 @@ class HostOutput final : public OutputFile {
 // The type bits of what `path` leads to, or 0.
 uint32_t file_type_at(Tree& tree, const std::string& path) {
   if (path.starts_with('/')) {
-    struct stat status {};
+    struct stat status{};
     const bool exists = stat(path.c_str(), &status) == 0 || lstat(path.c_str(), &status) == 0;
     return exists ? status.st_mode & S_IFMT : 0;
   }

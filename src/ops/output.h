@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/draft.h"
-#include "ops/host_draft.h"
+#include "ops/host/host_draft.h"
 
 namespace ckptfs::ops {
 

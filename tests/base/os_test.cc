@@ -83,7 +83,7 @@ TEST_F(RealOs, NewFilesAndFoldersAreTheOwnersAlone) {
   os.open(path, Os::Open::create);
   os.make_directory(folder / "sub");
   for (const std::string& made : {path, folder / "sub"}) {
-    struct stat status {};
+    struct stat status{};
     ASSERT_EQ(stat(made.c_str(), &status), 0);
     EXPECT_EQ(status.st_mode & 077, 0U) << made;
   }

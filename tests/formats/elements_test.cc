@@ -88,9 +88,7 @@ TEST(Elements, RequestsOutsideTheTensorAreRefused) {
   const Bytes file(64);
   Bytes out(8);
   EXPECT_EQ(test::errno_of([&] { read_elements(MemorySource(file), tensor, 1, out); }), EINVAL);
-  EXPECT_EQ(test::errno_of([&] {
-              read_elements(MemorySource(file), tensor, 0, {out.data(), 3});
-            }),
+  EXPECT_EQ(test::errno_of([&] { read_elements(MemorySource(file), tensor, 0, {out.data(), 3}); }),
             EINVAL);
 }
 

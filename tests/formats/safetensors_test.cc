@@ -190,10 +190,9 @@ TEST(Safetensors, WrittenHeadersAreAlignedAndKeepOddNames) {
 }
 
 TEST(Safetensors, TheWriterRefusesTakenNames) {
-  EXPECT_EQ(test::errno_of([] {
-              safetensors_header(std::vector<Tensor>{{.name = "a"}, {.name = "a"}});
-            }),
-            EINVAL);
+  EXPECT_EQ(
+      test::errno_of([] { safetensors_header(std::vector<Tensor>{{.name = "a"}, {.name = "a"}}); }),
+      EINVAL);
   EXPECT_EQ(
       test::errno_of([] { safetensors_header(std::vector<Tensor>{{.name = "__metadata__"}}); }),
       EINVAL);

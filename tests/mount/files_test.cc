@@ -50,7 +50,7 @@ class FilesTest : public MountTest {
   }
 
   struct stat stat_at(std::string_view name) const {
-    struct stat status {};
+    struct stat status{};
     if (lstat(at(name).c_str(), &status) != 0) fail_errno("inspect", name);
     return status;
   }

@@ -19,7 +19,7 @@ class HistoryFolder : public MountTest {
     return safetensors_bytes({random_weights("w", DType::f32, {64, 64}, seed)});
   }
   static struct stat status_of(const std::string& path) {
-    struct stat status {};
+    struct stat status{};
     EXPECT_EQ(lstat(path.c_str(), &status), 0) << path;
     return status;
   }

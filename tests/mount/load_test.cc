@@ -28,7 +28,7 @@ class LoadTest : public MountTest {
   // Unlike mount_in_front(), this does not take a stale mount for the new one.
   std::unique_ptr<Process> serve() const {
     auto daemon = mount_in_front();
-    struct statfs status {};
+    struct statfs status{};
     const auto serves = [&] {
       return statfs(mount_point_.c_str(), &status) == 0 && is_mounted(mount_point_) &&
              statfs(mount_point_.c_str(), &status) == 0;

@@ -125,7 +125,7 @@ class RandomUser {
   }
 
   static std::string use_mapping(int fd, int sharing, off_t offset) {
-    struct stat status {};
+    struct stat status{};
     if (fstat(fd, &status) != 0) return "fstat " + outcome_of(-1);
     const size_t size = status.st_size;
     void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, sharing, fd, 0);
@@ -149,7 +149,7 @@ std::string describe_folder(const std::string& root, bool identities) {
   std::map<std::string, std::string> described;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {
     const std::string path = entry.path();
-    struct stat status {};
+    struct stat status{};
     EXPECT_EQ(lstat(path.c_str(), &status), 0);
     std::string text = fmt::format("{:o}", status.st_mode);
     if (!S_ISDIR(status.st_mode)) text += fmt::format(" links {}", status.st_nlink);

@@ -248,7 +248,7 @@ TEST_F(PassthroughTest, TimesThatAreSetBeforeTheCloseStay) {
       opened(O_RDONLY);
     }
     expect_stored(joined(bytes, Bytes(bytes.size())));
-    struct stat status {};
+    struct stat status{};
     ASSERT_EQ(stat(path_.c_str(), &status), 0);
     EXPECT_EQ(status.st_mtim.tv_sec, 2000);
   }

@@ -50,7 +50,12 @@ class UsersTest : public MountTest {
   void SetUp() override {
     if (geteuid() != 0) GTEST_SKIP() << "needs root, to act as another user";
     MountTest::SetUp();
-    std::filesystem::copy_file(program(), temp_ / "ckptfs");
+    // The build may lie in a private folder. The wheel's program needs its libraries beside it.
+    if (std::getenv("CKPTFS_PROGRAM") != nullptr) {
+      std::filesystem::create_symlink(program(), temp_ / "ckptfs");
+    } else {
+      std::filesystem::copy_file(program(), temp_ / "ckptfs");
+    }
     require(chown(temp_.path().c_str(), kNobody, kNobody), "hand over a folder");
   }
 

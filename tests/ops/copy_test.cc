@@ -1,4 +1,4 @@
-#include "ops/copy.h"
+#include "ops/host/copy.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct stat status_at(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (lstat(path.c_str(), &status) != 0) fail_errno("inspect", path);
   return status;
 }

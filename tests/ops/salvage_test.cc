@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "ops/copy.h"
+#include "ops/host/copy.h"
 #include "store/store.h"
 #include "support/test_store.h"
 

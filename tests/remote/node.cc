@@ -88,7 +88,9 @@ remote::CollectReport Node::collect_with(const remote::CollectOptions& options) 
 }
 
 void Node::follow() {
-  { const remote::Mirror mirror(tree(), url_, false); }
+  {
+    const remote::Mirror mirror(tree(), url_, false);
+  }
   remote::Remotes::of(tree()).remote_at(url_).resume();
 }
 

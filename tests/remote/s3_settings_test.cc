@@ -116,11 +116,8 @@ TEST_F(S3Settings, ReadsProfiles) {
 TEST_F(S3Settings, SaysWhatIsWrongWithCredentials) {
   expect_error([&] { keys(); }, "AWS_NO_SIGN_REQUEST");
   expect_error([&] { keys({{"AWS_SECRET_ACCESS_KEY", "hush"}}); }, "set both");
-  expect_error(
-      [&] {
-        keys({{"AWS_ACCESS_KEY_ID", "a\nhush"}, {"AWS_SECRET_ACCESS_KEY", "b"}});
-      },
-      "stray");
+  expect_error([&] { keys({{"AWS_ACCESS_KEY_ID", "a\nhush"}, {"AWS_SECRET_ACCESS_KEY", "b"}}); },
+               "stray");
   expect_error([&] { profile({{"AWS_PROFILE", "typo"}}); }, "typo");
   write("config", "[default]\nsso_session = work\n");
   expect_error([&] { keys(); }, "export-credentials");

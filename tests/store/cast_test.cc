@@ -51,10 +51,9 @@ TEST(CastFormat, IsPinned) {
   Bytes block(6, 0xff);
   codec::decode_cast(DType::bf16, Bytes{1, 1, 0, 1}, base, extra, block);
   EXPECT_EQ(block, (Bytes{0x81, 0x3f, 0, 0, 0x00, 0xc0}));
-  EXPECT_EQ(errno_of([&] {
-              codec::decode_cast(DType::bf16, Bytes{1, 2, 0, 0}, base, extra, block);
-            }),
-            EBADMSG);
+  EXPECT_EQ(
+      errno_of([&] { codec::decode_cast(DType::bf16, Bytes{1, 2, 0, 0}, base, extra, block); }),
+      EBADMSG);
 }
 
 class Casts : public testing::TestWithParam<DType> {

@@ -69,7 +69,8 @@ Outcome Process::finish() {
 }
 
 std::string program() {
-  return CKPTFS_PROGRAM;
+  const char* other = std::getenv("CKPTFS_PROGRAM");
+  return other != nullptr ? other : CKPTFS_PROGRAM;
 }
 
 Outcome run_ckptfs(Words arguments) {
@@ -108,7 +109,7 @@ Words names_in(const std::string& folder) {
 }
 
 bool is_mounted(const std::string& mount_point) {
-  struct statfs status {};
+  struct statfs status{};
   if (statfs(mount_point.c_str(), &status) != 0) return errno == ENOTCONN;
   return status.f_type == kFuseMagic;
 }

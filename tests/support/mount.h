@@ -39,7 +39,7 @@ class Process {
   pid_t pid_ = 0;
 };
 
-// The path of the ckptfs program under test.
+// The path of the ckptfs program under test. CKPTFS_PROGRAM names another than the build's.
 std::string program();
 Outcome run_ckptfs(Words arguments);
 

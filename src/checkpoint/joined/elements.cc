@@ -133,9 +133,8 @@ void read_in_windows(const TensorVersion& tensor, Range bytes,
   while (bytes.size() > 0) {
     const uint64_t skipped = bytes.begin % kWindowBytes;
     const uint64_t begin = bytes.begin - skipped;
-    const auto window = windows.get({tensor, begin}, [&] {
-      return gather({begin, std::min(begin + kWindowBytes, size)});
-    });
+    const auto window = windows.get(
+        {tensor, begin}, [&] { return gather({begin, std::min(begin + kWindowBytes, size)}); });
     const uint64_t taken = std::min(bytes.size(), window->size() - skipped);
     slices.push_back({window, window->view().subspan(skipped, taken)});
     bytes.begin += taken;

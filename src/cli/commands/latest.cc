@@ -10,7 +10,7 @@
 #include "cli/quantities.h"
 #include "cli/remote_store.h"
 #include "cli/reports/json.h"
-#include "ops/plain_folder.h"
+#include "ops/host/plain_folder.h"
 #include "remote/remotes.h"
 #include "vfs/paths.h"
 
@@ -175,7 +175,7 @@ Exit run_latest(daemon::Owner& owner, Tree& tree, const Arguments& arguments, Ou
     return wait_for_newer({.tree = [&]() -> Tree& { return tree; },
                            .refresh = [&] { return list_remote(owner, tree, arguments); },
                            .has_changed = is_remote_alone ? nullptr : &has_changed,
-                           .may_wait = is_remote_alone || owner.is_mounted()},
+                           .may_wait = is_remote_alone || owner.is_lasting()},
                           arguments, output);
   }
   const std::string outage = list_remote(owner, tree, arguments);
@@ -184,7 +184,10 @@ Exit run_latest(daemon::Owner& owner, Tree& tree, const Arguments& arguments, Ou
   try {
     choice = checkpoint::choose_latest(tree, arguments.value("DIR"), order_of(arguments));
   } catch (const Error& error) {
-    if (outage.empty() || error.code() != ENOENT) throw;
+    // A program must be able to tell a run that has not begun from a failure.
+    const bool has_not_begun =
+        arguments.has("--json") && !follow_path(tree, kRootIno, arguments.value("DIR"));
+    if ((outage.empty() && !has_not_begun) || error.code() != ENOENT) throw;
   }
   if (!outage.empty()) {
     choice.doubt = outage;
@@ -215,10 +218,11 @@ Exit run_latest_on_plain_folder(Arguments& arguments, Output& output) {
   LatestChoice choice;
   try {
     lookout.refresh();
-    if (!follow_path(listed->tree(), kRootIno, folder.substr(1))) {
+    if (follow_path(listed->tree(), kRootIno, folder.substr(1))) {
+      choice = checkpoint::choose_latest(listed->tree(), folder.substr(1), order_of(arguments));
+    } else if (!arguments.has("--json")) {
       fail(ENOENT, "{} does not exist", folder);
     }
-    choice = checkpoint::choose_latest(listed->tree(), folder.substr(1), order_of(arguments));
   } catch (const Error& error) {
     if (error.code() == ENOENT || error.code() == ENOTDIR || error.code() == ECANCELED) throw;
     choice.doubt = error.what();  // which must not pass for a run that has not saved yet

@@ -15,8 +15,10 @@ Command mount_command() {
           .summary = "Show a store as a folder that checkpoints can be saved to",
           .details =
               "Creates either folder if it is missing, and returns once the mount is serving. The\n"
-              "store remembers --keep and --trash. Errors from then on go to STORE/log.",
-          .examples = {"ckptfs mount store ckpt", "ckptfs mount store ckpt --cache 2G --trash 1h",
+              "store remembers --keep, --trash and --keep-weights. Later errors go to STORE/log.\n"
+              "With --adopt, an original is removed once its copy is durable and reads back equal.",
+          .examples = {"ckptfs mount store ckpt", "ckptfs mount store outputs --adopt",
+                       "ckptfs mount store ckpt --cache 2G --trash 1h",
                        "ckptfs mount store ckpt --remote s3://bucket/project --push"},
           .parameters = mount_parameters(),
           .run_here = run_mount};

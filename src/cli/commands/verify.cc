@@ -6,7 +6,7 @@
 #include "cli/quantities.h"
 #include "cli/remote_options.h"
 #include "cli/reports/json.h"
-#include "ops/salvage.h"
+#include "ops/host/salvage.h"
 #include "remote/remotes.h"
 #include "remote/sync/mirror.h"
 #include "remote/sync/repair.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "ops/copy.h"
+#include "ops/host/copy.h"
 
 namespace ckptfs::cli {
 

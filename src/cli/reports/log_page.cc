@@ -230,7 +230,7 @@ std::string render_log_page(const ops::RunLog& log, const std::string& folder) {
 }
 
 void require_room_for_log_page(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (lstat(path.c_str(), &status) != 0) return;
   if (S_ISREG(status.st_mode)) {
     Bytes start(kPageStart.size());

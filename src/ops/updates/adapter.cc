@@ -26,7 +26,7 @@ using PartsByParameter = std::map<std::string, AdapterParts>;
 struct AdapterRole {
   std::string_view suffix;
   std::string_view parameter;
-  AdapterParts::Slot AdapterParts::*slot;
+  AdapterParts::Slot AdapterParts::* slot;
 };
 constexpr std::array<AdapterRole, 8> kAdapterRoles{{
     {".lora_A.weight", ".weight", &AdapterParts::lora_a},

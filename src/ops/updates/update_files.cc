@@ -12,7 +12,7 @@ namespace {
 
 uint32_t mode_of_update(Tree& tree, const std::string& path) {
   if (!path.starts_with('/')) return find_path(tree, path).mode;
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) fail_errno("read", path);
   return status.st_mode;
 }

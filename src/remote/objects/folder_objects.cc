@@ -67,7 +67,7 @@ class FolderObjects final : public ObjectStore {
     std::vector<ObjectInfo> objects;
     for (std::string& name : os_.list(path)) {
       const std::string file = join_path(path, name);
-      struct stat status {};
+      struct stat status{};
       if (stat(file.c_str(), &status) != 0) {
         if (errno == ENOENT || errno == ESTALE) continue;
         fail_errno("inspect", file);

@@ -1,7 +1,6 @@
 #include "remote/s3/credential_process.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -45,7 +44,24 @@ std::vector<char*> null_terminated(std::vector<std::string>& texts) {
   return pointers;
 }
 
-// The program leads a session of its own, so that its children can be ended with it.
+// For a forked child, which may only make system calls. Returns the errno of a failure.
+int become_program(const char* program, char* const* argv, char* const* envp, const char* folder,
+                   int output) {
+  // It leads a session of its own, so that its children can be ended with it.
+  setsid();
+  // The daemon blocks and ignores signals, which a program would inherit.
+  for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  const int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
+  if (dup2(output, STDOUT_FILENO) >= 0 && dup2(nowhere, STDIN_FILENO) >= 0 &&
+      dup2(nowhere, STDERR_FILENO) >= 0 && chdir(folder) == 0) {
+    execve(program, argv, envp);
+  }
+  return errno;
+}
+
 pid_t start_credential_process(const Profile& profile, int output) {
   std::vector<std::string> words = split_command(profile.first_of({"credential_process"}));
   const std::string program = find_program(words.at(0), profile);
@@ -57,27 +73,25 @@ pid_t start_credential_process(const Profile& profile, int output) {
   std::string folder = profile.first_of({"PWD"});
   if (access(folder.c_str(), X_OK) != 0) folder = "/";
 
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-  posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
-  // The daemon blocks and ignores signals, which a program would inherit.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-  pid_t child = 0;
-  const int code = posix_spawn(&child, program.c_str(), &actions, &attributes,
-                               null_terminated(words).data(), null_terminated(environment).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
+  const std::vector<char*> argv = null_terminated(words);
+  const std::vector<char*> envp = null_terminated(environment);
+  // posix_spawn() can change folders only from glibc 2.29 on. This pipe closes once the program
+  // runs.
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("run", "the credential_process");
+  const Descriptor from_child(ends[0]);
+  Descriptor to_parent(ends[1]);
+  const pid_t child = fork();
+  if (child < 0) fail_errno("run", "the credential_process");
+  if (child == 0) {
+    const int code =
+        become_program(program.c_str(), argv.data(), envp.data(), folder.c_str(), output);
+    _exit(write(to_parent.get(), &code, sizeof(code)) < 0 ? 2 : 1);
+  }
+  to_parent = Descriptor();
+  int code = 0;
+  if (TEMP_FAILURE_RETRY(read(from_child.get(), &code, sizeof(code))) > 0)
+    waitpid(child, nullptr, 0);
   if (code != 0) {
     // A first word like NAME=value was meant for a shell, and the value may be a secret.
     fail(EACCES, "cannot run {}, the credential_process of the AWS profile {}: {}",
@@ -121,7 +135,7 @@ std::string run_credential_process(const Profile& profile, std::chrono::millisec
   const Descriptor output(memfd_create("credentials", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!output) fail_errno("make room for", "the output of credential_process");
   const auto printed = [&] {
-    struct stat file {};
+    struct stat file{};
     fstat(output.get(), &file);
     return file.st_size;
   };

@@ -136,6 +136,17 @@ std::string explain_curl_failure(CURLcode code, std::string detail, const HttpOp
   }
 }
 
+// A libcurl that travels with the program would look where it was built. These are the places of
+// Debian, Red Hat, SUSE and Alpine.
+const char* host_certificates() {
+  static constexpr std::array kPlaces{"/etc/ssl/certs/ca-certificates.crt",
+                                      "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
+                                      "/etc/ssl/cert.pem"};
+  const auto found =
+      std::ranges::find_if(kPlaces, [](const char* path) { return access(path, R_OK) == 0; });
+  return found != kPlaces.end() ? *found : kPlaces[0];
+}
+
 }  // namespace
 
 HttpOptions HttpOptions::of(const Profile& profile, std::string_view url, Patience patience) {
@@ -222,9 +233,11 @@ class HttpClient::Connection {
 #if LIBCURL_VERSION_NUM >= 0x075700
     curl_.easy_setopt(easy_.get(), CURLOPT_QUICK_EXIT, 1L);  // never wait for a name lookup to end
 #endif
-    if (options.ca_bundle.empty()) return;
+    const std::string certificates =
+        options.ca_bundle.empty() && CKPTFS_BUNDLED ? host_certificates() : options.ca_bundle;
+    if (certificates.empty()) return;
     curl_.easy_setopt(easy_.get(), CURLOPT_CAPATH, static_cast<const char*>(nullptr));
-    set(CURLOPT_CAINFO, options.ca_bundle.c_str());
+    set(CURLOPT_CAINFO, certificates.c_str());
   }
 
   CURLcode perform(const std::atomic<bool>& cancelled) {

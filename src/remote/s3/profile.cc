@@ -140,7 +140,7 @@ std::string Profile::credentials_path() const {
 std::string Profile::stamp_of_files(const Variables& variables) {
   std::string stamp;
   for (const std::string& path : {credentials_file_of(variables), config_file_of(variables)}) {
-    struct stat status {};
+    struct stat status{};
     stat(path.c_str(), &status);
     stamp += fmt::format("{} {} {} ", status.st_ino, status.st_size, time_of(status.st_ctim));
   }

@@ -39,7 +39,7 @@ std::string LentFile::obstacle(const StoreFolder& folder,
 }
 
 LentFile::Stamp LentFile::stamp() const {
-  struct stat status {};
+  struct stat status{};
   if (fstat(file_.descriptor(), &status) != 0) fail_errno("inspect", file_.path());
   return {static_cast<uint64_t>(status.st_size),
           static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE, time_of(status.st_mtim)};

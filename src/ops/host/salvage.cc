@@ -1,4 +1,4 @@
-#include "ops/salvage.h"
+#include "ops/host/salvage.h"
 
 #include <sys/stat.h>
 

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -10,8 +11,8 @@
 #include "base/text.h"
 #include "base/timespec.h"
 #include "checkpoint/names.h"
-#include "ops/copy.h"
 #include "ops/draft.h"
+#include "ops/host/copy.h"
 #include "vfs/paths.h"
 
 namespace ckptfs::ops {
@@ -20,11 +21,13 @@ namespace {
 // A smaller file is copied sooner than it is worth holding open.
 constexpr off_t kSmallestBorrowedFile = kMiB;
 constexpr size_t kMostBorrowedFiles = 128;
+constexpr size_t kMostHeldFiles = 2048;
 
 struct SourceNode {
   std::string path;
   std::string name;
-  struct stat status {};
+  struct stat status{};
+  std::shared_ptr<File> held;
   std::vector<SourceNode> children;  // in natural order, so that each checkpoint follows its base
 };
 
@@ -47,25 +50,46 @@ bool is_copied_through(const std::string& link, const std::string& top, bool fol
          !path_below(target, top);
 }
 
-SourceNode scan_source(const std::string& top, const std::string& path, const std::string& name,
-                       bool follows_tags, uint64_t& total_bytes) {
-  SourceNode node{.path = path, .name = name};
-  if (lstat(path.c_str(), &node.status) != 0) fail_errno("import", path);
-  if (S_ISLNK(node.status.st_mode) && is_copied_through(path, top, follows_tags)) {
-    // Links to tags are not followed a second time, since they could lead in a circle.
-    const std::string target = std::filesystem::canonical(path);
-    return scan_source(target, target, name, false, total_bytes);
+class SourceScan {
+ public:
+  SourceScan(const ImportOptions& options, uint64_t& total_bytes)
+      : options_(options), total_bytes_(total_bytes) {}
+
+  SourceNode run(const std::string& source) {
+    const std::string top =
+        std::filesystem::exists(source) ? std::filesystem::canonical(source).string() : source;
+    return scan(top, top, "", true);
   }
-  if (S_ISREG(node.status.st_mode)) total_bytes += node.status.st_size;
-  if (!S_ISDIR(node.status.st_mode)) return node;
-  std::vector<std::string> names = Os::real().list(path);
-  std::ranges::sort(names, natural_less);
-  for (const std::string& child : names) {
-    node.children.push_back(
-        scan_source(top, join_path(path, child), child, follows_tags, total_bytes));
+
+ private:
+  SourceNode scan(const std::string& top, const std::string& path, const std::string& name,
+                  bool follows_tags) {
+    SourceNode node{.path = path, .name = name};
+    if (lstat(path.c_str(), &node.status) != 0) fail_errno("import", path);
+    if (S_ISLNK(node.status.st_mode) && !options_.is_exact &&
+        is_copied_through(path, top, follows_tags)) {
+      // Links to tags are not followed a second time, since they could lead in a circle.
+      const std::string target = std::filesystem::canonical(path);
+      return scan(target, target, name, false);
+    }
+    if (S_ISREG(node.status.st_mode)) {
+      total_bytes_ += node.status.st_size;
+      if (options_.holds_files && held_++ < kMostHeldFiles)
+        node.held = Os::real().open(path, Os::Open::read);
+    }
+    if (!S_ISDIR(node.status.st_mode)) return node;
+    std::vector<std::string> names =
+        name.empty() && !options_.only.empty() ? options_.only : Os::real().list(path);
+    std::ranges::sort(names, natural_less);
+    for (const std::string& child : names)
+      node.children.push_back(scan(top, join_path(path, child), child, follows_tags));
+    return node;
   }
-  return node;
-}
+
+  const ImportOptions& options_;
+  uint64_t& total_bytes_;
+  size_t held_ = 0;
+};
 
 // In a folder of old checkpoints, only the first needs a given base: the rest have closer ones.
 const SourceNode& first_checkpoint(const SourceNode& top, Tree& tree, const Inode& base) {
@@ -85,7 +109,7 @@ const SourceNode& first_checkpoint(const SourceNode& top, Tree& tree, const Inod
 }
 
 void require_unchanged(const SourceNode& node, const File& file) {
-  struct stat now {};
+  struct stat now{};
   if (fstat(file.descriptor(), &now) != 0 || now.st_size != node.status.st_size ||
       time_of(now.st_mtim) != time_of(node.status.st_mtim)) {
     fail_changed(node);
@@ -95,7 +119,7 @@ void require_unchanged(const SourceNode& node, const File& file) {
 class Importer {
  public:
   Importer(Tree& tree, const std::string& source, const ImportOptions& options)
-      : tree_(tree), options_(options), top_(scan_top(source)) {
+      : tree_(tree), options_(options), top_(SourceScan(options, total_bytes_).run(source)) {
     if (!options.base) return;
     const Inode base = find_path(tree, *options.base);
     base_ = base.ino;
@@ -117,12 +141,6 @@ class Importer {
     std::shared_ptr<const FileView> held;
   };
 
-  SourceNode scan_top(const std::string& source) {
-    const std::string top =
-        std::filesystem::exists(source) ? std::filesystem::canonical(source).string() : source;
-    return scan_source(top, top, "", true, total_bytes_);
-  }
-
   void copy(const SourceNode& node, Ino directory, const std::string& name) {
     const struct stat& status = node.status;
     const std::pair identity(status.st_dev, status.st_ino);
@@ -132,6 +150,7 @@ class Importer {
       return;
     }
     const Ino ino = make(node, directory, name);
+    if (options_.is_exact) import_attributes(tree_, node.path, ino);
     if (&node == based_) draft_->prefer_base(ino, base_);
     if (!S_ISDIR(status.st_mode) && status.st_nlink > 1) hard_links_.emplace(identity, ino);
     if (S_ISREG(status.st_mode)) copy_bytes(node, ino);
@@ -158,13 +177,16 @@ class Importer {
   }
 
   Ino make(const SourceNode& node, Ino directory, const std::string& name) {
-    // The copy changes owner, so it must not run as its owner.
-    const uint32_t dropped = S_ISDIR(node.status.st_mode) ? 0 : S_ISUID | S_ISGID;
+    // A copy that changes owner must not run as its owner.
+    const uint32_t dropped =
+        S_ISDIR(node.status.st_mode) || options_.is_exact ? 0 : S_ISUID | S_ISGID;
     Inode made = own_node(node.status.st_mode & ~dropped);
+    if (options_.is_exact)
+      std::tie(made.uid, made.gid) = std::tie(node.status.st_uid, node.status.st_gid);
     made.device = node.status.st_rdev;
     if (S_ISLNK(made.mode)) {
       made.target = std::filesystem::read_symlink(node.path);
-      warn_if_leading_out(node, made.target);
+      if (!options_.is_exact) warn_if_leading_out(node, made.target);
     }
     try {
       return tree_.make(directory, name, made).ino;
@@ -187,12 +209,13 @@ class Importer {
   bool can_borrow(const SourceNode& node) const {
     if (node.status.st_size < kSmallestBorrowedFile) return false;
     if (!tree_.store().options().background) return true;
-    struct stat store {};
+    struct stat store{};
     return stat(tree_.store().path().c_str(), &store) == 0 && store.st_dev == node.status.st_dev;
   }
 
   void copy_bytes(const SourceNode& node, Ino ino) {
-    const std::shared_ptr<File> from = Os::real().open(node.path, Os::Open::read);
+    const std::shared_ptr<File> from =
+        node.held ? node.held : Os::real().open(node.path, Os::Open::read);
     const auto to = tree_.open(ino, O_WRONLY);
     if (can_borrow(node)) {
       borrowed_.push_back({&node, from, to->borrow(from)});
@@ -233,6 +256,24 @@ class Importer {
 };
 
 }  // namespace
+
+void import_attributes(Tree& tree, const std::string& source, Ino ino) {
+  const auto read = [&](const std::function<ssize_t(char*, size_t)>& call) {
+    std::string bytes(std::max<ssize_t>(call(nullptr, 0), 0), '\0');
+    const ssize_t size = call(bytes.data(), bytes.size());
+    if (size < 0 && errno != ENOTSUP) fail_errno("read the attributes of", source);
+    return bytes.substr(0, std::max<ssize_t>(size, 0));
+  };
+  const std::string names =
+      read([&](char* out, size_t size) { return llistxattr(source.c_str(), out, size); });
+  for (const std::string_view name : split(names, '\0')) {
+    if (!name.starts_with("user.")) continue;
+    const auto get = [&](char* out, size_t size) {
+      return lgetxattr(source.c_str(), std::string(name).c_str(), out, size);
+    };
+    tree.set_xattr(ino, name, read(get), 0);
+  }
+}
 
 CopyReport import_path(Tree& tree, const std::string& source, const std::string& tag,
                        const ImportOptions& options) {

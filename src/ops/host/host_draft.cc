@@ -1,4 +1,4 @@
-#include "ops/host_draft.h"
+#include "ops/host/host_draft.h"
 
 #include <fcntl.h>
 

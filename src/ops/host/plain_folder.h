@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/host_draft.h"
+#include "ops/host/host_draft.h"
 #include "vfs/tree.h"
 
 namespace ckptfs::ops {

@@ -32,11 +32,21 @@ struct ImportOptions {
   // Once this much is staged, packing catches up before the next file is copied.
   uint64_t staging_bytes = 64 * kMiB;
   Progress progress;
+  // Of a folder, it takes only these entries, unless this is empty.
+  std::vector<std::string> only;
+  // For a copy that replaces its source: links all stay links, and owners and the user's extended
+  // attributes are kept.
+  bool is_exact = false;
+  // It opens the files before it copies any, so that their deletion meanwhile does no harm.
+  bool holds_files = false;
 };
 
 // Copies a folder or file to the new path `tag`, in natural order, and packs it.
 CopyReport import_path(Tree& tree, const std::string& source, const std::string& tag,
                        const ImportOptions& options = {});
+
+// Gives `ino` those of the extended attributes of `source` that users set.
+void import_attributes(Tree& tree, const std::string& source, Ino ino);
 
 // Copies a tag or file, durably, to a new path or into an empty folder.
 CopyReport export_path(Tree& tree, const std::string& tag, const std::string& destination,

@@ -1,4 +1,4 @@
-#include "ops/plain_folder.h"
+#include "ops/host/plain_folder.h"
 
 #include <sys/stat.h>
 
@@ -84,7 +84,7 @@ class PlainLister {
     const NameAt at{directory, base_name(path)};
     std::error_code no_link;
     const bool is_link = fs::is_symlink(path, no_link);
-    struct stat status {};
+    struct stat status{};
     const bool exists = stat(path.c_str(), &status) == 0;
     if (!exists && errno != ENOENT && errno != ELOOP && errno != ENOTDIR) fail_errno("read", path);
     if (is_link && (!exists || is_beside(path))) {

@@ -13,9 +13,9 @@
 #include "base/text.h"
 #include "base/timespec.h"
 #include "checkpoint/names.h"
-#include "ops/copy.h"
-#include "ops/host_draft.h"
-#include "ops/salvage.h"
+#include "ops/host/copy.h"
+#include "ops/host/host_draft.h"
+#include "ops/host/salvage.h"
 #include "store/file_view.h"
 #include "vfs/paths.h"
 

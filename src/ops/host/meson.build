@@ -1,0 +1,11 @@
+ops_sources += files(
+  'adopt.cc',
+  'export.cc',
+  'host_draft.cc',
+  'import.cc',
+  'name_notices.cc',
+  'plain_folder.cc',
+  'salvage.cc',
+  'watch.cc',
+  'writers.cc',
+)

@@ -1,0 +1,417 @@
+#include "ops/host/watch.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <thread>
+
+#include "base/subpath.h"
+#include "base/text.h"
+#include "base/timespec.h"
+#include "checkpoint/frameworks/framework.h"
+#include "checkpoint/latest.h"
+#include "checkpoint/names.h"
+#include "checkpoint/thinning/record.h"
+#include "ops/draft.h"
+#include "ops/host/copy.h"
+#include "ops/host/plain_folder.h"
+#include "ops/host/writers.h"
+
+namespace ckptfs::ops {
+namespace {
+
+// A writer that marks no end may pause between two files.
+constexpr std::chrono::seconds kWatchedSaveSettles{2};
+constexpr std::chrono::seconds kPartlyChangedSaveSettles{30};
+constexpr std::chrono::seconds kPauseAfterRefusal{10};
+constexpr uint64_t kLargestSideFile = 64 * kMiB;
+
+bool is_temporary(std::string_view name) {
+  return name.starts_with('.') || checkpoint::final_name_of(name).has_value();
+}
+
+bool is_state_path(std::string_view path) {
+  return checkpoint::is_state_name(base_name(path));
+}
+
+// The entries at and below `path`.
+template <typename Map>
+Map part_of(const Map& all, const std::string& path) {
+  Map part;
+  for (auto at = all.lower_bound(path); at != all.end() && at->first.starts_with(path); ++at) {
+    if (path_below(path, at->first)) part.insert(*at);
+  }
+  return part;
+}
+
+// As a writer leaves a file whose length it set in advance.
+bool ends_in_a_hole(const std::string& path, uint64_t size) {
+  const uint64_t tail = std::min(256 * kKiB, size / 4);
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && tail > 0 && lseek(file.get(), static_cast<off_t>(size - tail), SEEK_DATA) < 0 &&
+         errno == ENXIO;
+}
+
+}  // namespace
+
+Watcher::Watcher(Tree& tree, std::string folder, std::string destination, Reports reports)
+    : tree_(tree),
+      folder_(std::move(folder)),
+      destination_(std::move(destination)),
+      reports_(std::move(reports)) {}
+
+// Logs change all the time, and are no part of any save.
+void Watcher::list(const std::string& below, Stamps& stamps) {
+  const std::string folder = join_path(folder_, below);
+  if (!items_.contains(below) && !checkpoint::plainly_names_a_tag(base_name(below)))
+    notices_.watch(folder);
+  std::error_code error;
+  for (std::filesystem::directory_iterator next(folder, error); !error && next != end(next);
+       next.increment(error)) {
+    const std::string name = next->path().filename();
+    struct stat status{};
+    if (checkpoint::is_log_file_name(name) || lstat(next->path().c_str(), &status) != 0) continue;
+    if (S_ISDIR(status.st_mode)) {
+      if (!checkpoint::is_log_folder_name(name) && !name.starts_with('.') && name != "lost+found")
+        list(join_path(below, name), stamps);
+    } else if (S_ISLNK(status.st_mode)) {
+      std::error_code gone;
+      stamps[join_path(below, name)] = {
+          .type = S_IFLNK, .target = std::filesystem::read_symlink(next->path(), gone)};
+    } else if (S_ISREG(status.st_mode)) {
+      stamps[join_path(below, name)] = {S_IFREG, static_cast<uint64_t>(status.st_size),
+                                        time_of(status.st_mtim)};
+    }
+  }
+  if (error && error.value() != ENOENT)
+    fail(error.value(), "cannot read {}: {}", folder, error.message());
+}
+
+bool Watcher::is_in_tree(const std::string& top, const Stamps& stamps) const {
+  const IndexView index = tree_.store().read();
+  return std::ranges::all_of(stamps, [&](const auto& one) {
+    const Stamp& stamp = one.second;
+    const std::optional<Inode> copy = index.resolve(join_path(top, one.first));
+    // A link that leads out has become a copy of its target.
+    if (!copy || stamp.type == S_IFLNK)
+      return copy && (!S_ISLNK(copy->mode) || copy->target == stamp.target);
+    return S_ISREG(copy->mode) && copy->size == stamp.size && copy->mtime == stamp.mtime;
+  });
+}
+
+// Whether the tree has some of these files of state as they are, and others in an older version.
+bool Watcher::has_part_of_state(const Stamps& stamps) const {
+  bool has_same = false;
+  bool has_older = false;
+  for (const auto& file : stamps) {
+    if (!is_state_path(file.first) ||
+        !tree_.store().read().resolve(join_path(destination_, file.first)))
+      continue;
+    (is_in_tree(destination_, {file}) ? has_same : has_older) = true;
+  }
+  return has_same && has_older;
+}
+
+void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
+  const auto [place, is_new] = items_.try_emplace(path);
+  Item& item = place->second;
+  item.is_tag = is_tag;
+  ++item.looks;
+  if (!is_new && item.stamps == stamps) return;
+  const auto is_known = [&](const auto& file) {
+    const auto known = item.stamps.find(file.first);
+    return known != item.stamps.end() && known->second == file.second;
+  };
+  const bool has_only_lost =
+      !is_new && std::ranges::all_of(stamps, is_known) &&
+      std::ranges::any_of(item.stamps, [&](const auto& file) {
+        return !stamps.contains(file.first) && !is_temporary(base_name(file.first));
+      });
+  item.is_taken = is_in_tree(destination_, stamps);
+  if (const auto stored =
+          is_new && !item.is_taken ? tree_.resolve(join_path(destination_, path)) : std::nullopt) {
+    // It was thinned in the store, and must not get its state back at each start.
+    Stamps left = stamps;
+    if (const auto record =
+            checkpoint::thinning_in_force(tree_, join_path(destination_, path), *stored)) {
+      for (const std::string& dropped : record->dropped) left.erase(join_path(path, dropped));
+    }
+    item.is_taken = !left.empty() && is_in_tree(destination_, left);
+  }
+  item.was_ever_taken |= item.is_taken && !stamps.empty();
+  item.is_partly_changed = has_only_lost || has_part_of_state(stamps);
+  item.stamps = std::move(stamps);
+  item.changed = Clock::now();
+  item.not_before = {};
+  item.looks = 1;
+  item.obstacle.clear();
+  item.has_failed = false;
+}
+
+void Watcher::update_items(const Stamps& stamps, PlainFolder& listed) {
+  std::set<std::string> tags;
+  std::set<std::string> runs;
+  for (const std::string& found : checkpoint::checkpoint_paths(listed.tree())) {
+    const std::optional<std::string> path = path_below(folder_, "/" + found);
+    if (!path) continue;
+    tags.insert(*path);
+    if (!path->empty()) runs.emplace(parent_path(*path));
+  }
+  // Until it has its first tag, a run that holds a model looks like one itself.
+  std::erase_if(items_, [&](const auto& item) { return runs.contains(item.first); });
+  for (const std::string& path : tags) update_item(path, true, part_of(stamps, path));
+  for (const auto& [path, stamp] : stamps) {
+    if (tags.contains(path) || !runs.contains(std::string(parent_path(path))) ||
+        is_temporary(base_name(path)))
+      continue;
+    if (stamp.size <= kLargestSideFile || is_state_path(path))
+      update_item(path, false, {{path, stamp}});
+  }
+}
+
+bool Watcher::has_newer_tag_beside(const std::string& path, const Item& gone) const {
+  const auto written = [](const Item& item) {
+    Time last = 0;
+    for (const auto& [file, stamp] : item.stamps) last = std::max(last, stamp.mtime);
+    return last;
+  };
+  return std::ranges::any_of(items_, [&](const auto& other) {
+    const Item& item = other.second;
+    return item.is_tag && item.is_taken && parent_path(other.first) == parent_path(path) &&
+           !part_of(last_stamps_, other.first).empty() && written(item) >= written(gone);
+  });
+}
+
+void Watcher::see_to_gone(const Stamps& stamps) {
+  const auto is_gone = [&](const std::string& path) {
+    struct stat status{};
+    return part_of(stamps, path).empty() && lstat(join_path(folder_, path).c_str(), &status) != 0;
+  };
+  const auto report_missed = [&](const std::string& path, const std::string& obstacle) {
+    reports_.remark(fmt::format("missed {}: it was removed before it could be taken in{}",
+                                join_path(folder_, path),
+                                obstacle.empty() ? "" : "; when last seen, " + obstacle));
+  };
+  std::erase_if(noticed_, [&](const std::string& path) {
+    if (!items_.contains(path) && is_gone(path)) report_missed(path, "");
+    return items_.contains(path) || is_gone(path);
+  });
+  for (auto next = items_.begin(); next != items_.end();) {
+    const auto& [path, item] = *next;
+    const bool follows_rotation = item.was_ever_taken && tree_.store().retention().weights &&
+                                  (item.is_tag || is_state_path(path));
+    // Clearing the whole folder must not take the state that the run would resume from.
+    if (!is_gone(path) || (follows_rotation && !has_newer_tag_beside(path, item))) {
+      ++next;
+      continue;
+    }
+    if (item.is_tag && !item.is_taken && !is_temporary(base_name(path)))
+      report_missed(path, item.obstacle);
+    if (follows_rotation) {
+      tree_.edit([&, stored = join_path(destination_, path)](TreeEdit& edit) {
+        const std::optional<Inode> folder = edit.resolve(parent_path(stored));
+        if (folder && edit.resolve(stored)) edit.remove_all({folder->ino, base_name(stored)}, true);
+      });
+    }
+    next = items_.erase(next);
+  }
+}
+
+bool Watcher::is_pending(const Item& item) const {
+  return !item.is_taken && Clock::now() >= item.not_before;
+}
+
+bool Watcher::has_settled(const std::string& path, const Item& item, bool has_end_marker) const {
+  const auto quiet = Clock::now() - item.changed;
+  if (item.looks < 2) return false;
+  if (item.is_partly_changed) return quiet >= kPartlyChangedSaveSettles;
+  const checkpoint::StepName own = checkpoint::place_in_series(base_name(path));
+  const auto is_next_save = [&](const auto& other) {
+    if (parent_path(other.first) != parent_path(path) || other.second.changed < item.changed)
+      return false;
+    const checkpoint::StepName name = checkpoint::place_in_series(base_name(other.first));
+    return name.series == own.series && name.steps > own.steps;
+  };
+  return has_end_marker || quiet >= kWatchedSaveSettles ||
+         std::ranges::any_of(items_, is_next_save);
+}
+
+std::string Watcher::why_being_written(const Item& item) const {
+  WriterSearch writers;
+  for (const auto& [path, stamp] : item.stamps) {
+    if (stamp.type != S_IFREG) continue;
+    const std::string source = join_path(folder_, path);
+    // A script may keep a file of notes open for as long as it runs.
+    const bool matters = checkpoint::must_have_bytes(base_name(path)) || stamp.size >= kMiB;
+    if (matters && !writers.writer_of(source).empty())
+      return fmt::format("{} is being written", base_name(path));
+    if (path.ends_with(".safetensors") && ends_in_a_hole(source, stamp.size))
+      return fmt::format("{} was never filled", base_name(path));
+  }
+  return "";
+}
+
+// In the order in which they are to be taken: other files of state, the tags from the oldest on,
+// and last what may point to them.
+std::vector<std::string> Watcher::judge(PlainFolder& listed) {
+  Tree& plain = listed.tree();
+  std::vector<std::string> tags;
+  const auto item_at = [&](const std::string& found) {
+    return items_.find(path_below(folder_, "/" + found).value_or("/"));
+  };
+  const auto is_wanted = [&](const std::string& found) {
+    return item_at(found) != items_.end() && is_pending(item_at(found)->second);
+  };
+  const auto visit = [&](const checkpoint::FoundTag& found) {
+    auto& [path, item] = *item_at(found.path);
+    item.is_tag = true;
+    item.obstacle = found.why_incomplete.empty() ? why_being_written(item) : found.why_incomplete;
+    const bool has_end_marker =
+        S_ISDIR(found.inode.mode) &&
+        ask_frameworks(&checkpoint::Framework::has_end_marker,
+                       checkpoint::Folder(plain, found.path, found.inode.ino));
+    if (item.obstacle.empty() && has_settled(path, item, has_end_marker)) tags.push_back(path);
+    // A save that was killed lies there for good, and need not be judged at every look.
+    if (!found.why_incomplete.empty() && Clock::now() - item.changed > kWatchedSaveSettles)
+      item.not_before = Clock::now() + kPauseAfterRefusal;
+    return true;
+  };
+  // A loose file that turns out to hold no weights is not visited.
+  for (auto& [path, item] : items_) item.is_tag &= !is_pending(item) || !item.stamps.contains(path);
+  checkpoint::visit_checkpoints(plain, folder_.substr(1), checkpoint::Newest::by_step, visit,
+                                checkpoint::SearchDepth::every_folder, is_wanted);
+  std::vector<std::string> order;
+  std::vector<std::string> pointers;
+  for (auto& [path, item] : items_) {
+    if (item.is_tag || !is_pending(item) || !last_stamps_.contains(path)) continue;
+    item.obstacle = why_being_written(item);
+    const std::optional<Inode> file = plain.resolve(join_path(folder_.substr(1), path));
+    if (item.obstacle.empty() && file && S_ISREG(file->mode))
+      item.obstacle = describe(plain.view(file->ino)->flaw());
+    if (!item.obstacle.empty() || !has_settled(path, item, false)) continue;
+    const bool points = !is_state_path(path) || item.stamps.at(path).type == S_IFLNK ||
+                        base_name(path).starts_with("latest");
+    (points ? pointers : order).push_back(path);
+  }
+  order.insert(order.end(), tags.rbegin(), tags.rend());
+  order.insert(order.end(), pointers.begin(), pointers.end());
+  return order;
+}
+
+void Watcher::take(const std::string& path, const Item& item) {
+  // The watched folder may itself be the tag. It then stays, and its entries are replaced.
+  const std::string below(parent_path(path));
+  std::set<std::string> names;
+  if (!path.empty()) names.emplace(base_name(path));
+  for (const auto& [file, stamp] : path.empty() ? item.stamps : Stamps())
+    names.emplace(split(file, '/')[0]);
+  if (names.empty()) return;
+  const Scratch scratch(tree_);
+  const std::string copy = join_path(scratch.path(), "copy");
+  const CopyReport report =
+      import_path(tree_, join_path(folder_, below), copy,
+                  {.only = {names.begin(), names.end()}, .holds_files = true});
+  Stamps copied;
+  Stamps state;
+  for (const auto& file : item.stamps) {
+    copied.emplace(path_below(below, file.first).value_or(""), file.second);
+    if (is_state_path(file.first)) state.insert(file);
+  }
+  if (!is_in_tree(copy, copied)) fail(EAGAIN, "it changed after it was judged");
+  const bool is_same_save = !state.empty() && is_in_tree(destination_, state);
+  tree_.edit([&](TreeEdit& edit) {
+    if (is_same_save) edit.keep_no_weights();
+    const Ino from = edit.resolve(copy).value_or(Inode()).ino;
+    const Ino to = edit.make_folders(kRootIno, join_path(destination_, below));
+    for (const std::string& name : names) {
+      const std::optional<Inode> old = edit.lookup(to, name);
+      if (old && (S_ISDIR(old->mode) || S_ISDIR(edit.lookup(from, name).value_or(Inode()).mode)))
+        edit.remove_all({to, name}, true);
+      edit.rename({from, name}, {to, name}, 0);
+    }
+  });
+  tree_.sync_names();
+  for (const std::string& warning : report.warnings) reports_.remark(warning);
+  if (item.is_tag) reports_.taken(join_path(destination_, path), report.bytes);
+}
+
+void Watcher::attempt(const std::string& path, Item& item) {
+  try {
+    take(path, item);
+    item.is_taken = item.was_ever_taken = true;
+    item.has_failed = false;
+  } catch (const std::exception& failure) {
+    const Error error = error_from(failure);
+    item.obstacle = error.what();
+    // If the trainer has changed it, the next look starts afresh.
+    Stamps now;
+    list("", now);
+    if (part_of(now, path) != item.stamps) return;
+    item.not_before = Clock::now() + kPauseAfterRefusal;
+    if (std::exchange(item.has_failed, true)) return;
+    reports_.remark(
+        fmt::format("cannot take in {} yet: {}", join_path(folder_, path), error.what()));
+  }
+}
+
+void Watcher::look() {
+  try {
+    for (const std::string& made : notices_.take()) {
+      const std::string_view name = base_name(made);
+      if (checkpoint::names_a_tag(name) && !is_temporary(name) &&
+          !checkpoint::is_companion_name(name) && !checkpoint::is_log_file_name(name)) {
+        noticed_.insert(path_below(folder_, made).value_or(""));
+      }
+    }
+    Stamps stamps;
+    list("", stamps);
+    const bool has_changed = std::exchange(last_stamps_, stamps) != stamps;
+    for (auto& [path, item] : items_) {
+      if (has_changed && !item.has_failed) item.not_before = {};  // A tracker may have changed.
+    }
+    const auto is_due = [&](const auto& item) { return is_pending(item.second); };
+    if (has_changed || std::ranges::any_of(items_, is_due)) {
+      PlainFolder listed(folder_);
+      if (listed.tree().resolve(folder_.substr(1))) {
+        update_items(stamps, listed);
+        for (const std::string& path : judge(listed)) attempt(path, items_.at(path));
+      }
+    }
+    see_to_gone(stamps);
+    last_failure_.clear();
+  } catch (const std::exception& failure) {
+    if (std::exchange(last_failure_, failure.what()) != failure.what())
+      reports_.remark(last_failure_);
+  }
+}
+
+bool Watcher::finish() {
+  constexpr std::chrono::milliseconds kPause{100};
+  for (auto& [path, item] : items_) item.not_before = {};
+  look();
+  // A trainer that goes on saving must not keep this from ending.
+  const auto deadline = Clock::now() + kWatchedSaveSettles + 2 * kPause;
+  const auto is_open = [&](const auto& item) {
+    return is_pending(item.second) && !part_of(last_stamps_, item.first).empty();
+  };
+  for (bool is_last = false; !is_last && std::ranges::any_of(items_, is_open);) {
+    std::this_thread::sleep_for(kPause);
+    is_last = Clock::now() >= deadline;
+    look();
+  }
+  bool is_done = last_failure_.empty();
+  for (const auto& [path, item] : items_) {
+    is_done &= !item.has_failed;
+    if (item.is_taken || !item.is_tag) continue;
+    reports_.remark(
+        fmt::format("{} was not taken in: {}", join_path(folder_, path),
+                    item.obstacle.empty() ? "its save may not have ended" : item.obstacle));
+  }
+  return is_done;
+}
+
+}  // namespace ckptfs::ops

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <set>
+
+#include "ops/host/name_notices.h"
+#include "vfs/tree.h"
+
+namespace ckptfs::ops {
+
+class PlainFolder;
+
+// Imports the checkpoints that a trainer finishes in a folder of this machine, which it never
+// changes. It remembers nothing but what is in the tree, so it can be stopped and started at any
+// time. For one thread. It must not outlive its tree.
+class Watcher {
+ public:
+  struct Reports {
+    std::function<void(const std::string& path, uint64_t bytes)> taken;  // by its path in the tree
+    std::function<void(const std::string& text)> remark;
+  };
+
+  // `folder` is absolute and need not exist yet. What it holds goes below `destination`.
+  Watcher(Tree& tree, std::string folder, std::string destination, Reports reports);
+
+  // Imports what has been finished since the last look. What fails is reported, and tried again.
+  void look();
+  // Waits for the saves that may be finished, imports them, and reports the others. False if a
+  // finished one could not be imported.
+  bool finish();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Stamp {
+    uint32_t type = 0;
+    uint64_t size = 0;
+    Time mtime = 0;
+    std::string target;
+
+    bool operator==(const Stamp&) const = default;
+  };
+  // Files and links, by their paths from the watched folder.
+  using Stamps = std::map<std::string, Stamp>;
+
+  // A tag, or a file or link beside the tags.
+  struct Item {
+    Stamps stamps;
+    Clock::time_point changed;
+    Clock::time_point not_before;  // after a failure
+    int looks = 0;                 // that found these stamps
+    bool is_tag = false;
+    bool is_taken = false;
+    bool was_ever_taken = false;
+    bool is_partly_changed = false;  // it may be half way through a deletion or an overwrite
+    std::string obstacle;            // why it was not taken when it was last judged
+    bool has_failed = false;
+  };
+
+  void list(const std::string& below, Stamps& stamps);
+  void update_items(const Stamps& stamps, PlainFolder& listed);
+  void update_item(const std::string& path, bool is_tag, Stamps stamps);
+  void see_to_gone(const Stamps& stamps);
+  bool has_newer_tag_beside(const std::string& path, const Item& gone) const;
+  std::vector<std::string> judge(PlainFolder& listed);
+  bool has_settled(const std::string& path, const Item& item, bool has_end_marker) const;
+  std::string why_being_written(const Item& item) const;
+  bool is_in_tree(const std::string& top, const Stamps& stamps) const;
+  bool has_part_of_state(const Stamps& stamps) const;
+  void attempt(const std::string& path, Item& item);
+  void take(const std::string& path, const Item& item);
+  bool is_pending(const Item& item) const;
+
+  Tree& tree_;
+  const std::string folder_;
+  const std::string destination_;
+  const Reports reports_;
+  NameNotices notices_;
+  Stamps last_stamps_;
+  std::map<std::string, Item> items_;
+  std::set<std::string> noticed_;  // names of tags that no look has found yet
+  std::string last_failure_;
+};
+
+}  // namespace ckptfs::ops
