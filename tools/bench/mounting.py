@@ -13,12 +13,13 @@ from typing import Any
 
 import measuring
 
-BINARY = Path(__file__).resolve().parents[2] / "build/ckptfs"
+BUILD = Path(__file__).resolve().parents[2] / "build"
+BINARY = Path(os.environ.get("CKPTFS_PROGRAM", BUILD / "ckptfs"))
 START_SECONDS = 30
 
 
 def helper_program(name: str) -> Path:
-    path = BINARY.parent / "tools/bench" / name
+    path = BUILD / "tools/bench" / name
     if not path.exists():
         raise SystemExit(f"{path} is missing; run tools/build {name}")
     return path
