@@ -83,13 +83,10 @@ Command watch_command() {
   return {.name = "watch",
           .summary = "Take each finished checkpoint of a plain folder into a store, without FUSE",
           .details =
-              "FOLDER is never changed, and the trainer may rotate it as it likes. The store keeps "
-              "every\n"
-              "tag, or with --keep-weights only the weights of those that were rotated away. A tag "
-              "that\n"
-              "went before it could be taken in is reported. On SIGTERM or Ctrl-C, it takes in "
-              "what is\n"
-              "finished, waits for uploads, and exits with 0.",
+              "FOLDER is never changed, and the trainer may rotate it as it likes. The store\n"
+              "keeps every tag, or with --keep-weights only the weights of those that were\n"
+              "rotated away. A tag that went before it could be taken in is reported. On SIGTERM\n"
+              "or Ctrl-C, it takes in what is finished, waits for uploads, and exits with 0.",
           .examples = {"ckptfs watch out run1 --store store",
                        "ckptfs watch out run1 --store store --remote s3://bucket/project --push"},
           .parameters = std::move(parameters),
