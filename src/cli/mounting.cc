@@ -84,6 +84,8 @@ void adopt_mount_point(const Arguments& arguments, const MountOptions& mount, Ou
   StoreOptions options = store_options_of(arguments);
   options.background = false;
   const std::unique_ptr<Owner> owner = own_store(mount.store, options, false, output);
+  // Otherwise an old original would pass for a newer save than the remote's of the same name.
+  connect_remote(*owner, arguments, output);
   owner->run([&](Tree& tree) {
     ops::require_adoptable(tree, mount.mount_point);
     // No file may leave a folder that then turns out not to take a mount.

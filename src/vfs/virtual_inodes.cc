@@ -96,9 +96,9 @@ std::optional<Inode> VirtualInodes::lookup(Ino directory, std::string_view name,
   std::shared_ptr<const VirtualNode> found = make(directory, name);
   if (!found) return std::nullopt;
   const Ino ino = virtual_number(directory, name, found->version());
-  const Inode attributes = found->original() != nullptr
-                               ? original_attributes(*found->original(), ino)
-                               : virtual_attributes(tree_.attributes(found->source()), *found, ino);
+  Inode attributes = found->original() != nullptr
+                         ? original_attributes(*found->original(), ino)
+                         : virtual_attributes(tree_.attributes(found->source()), *found, ino);
 
   const Lock lock(mutex_);
   const auto [slot, is_new] = entries_.try_emplace(ino, Entry{directory, std::string(name)});

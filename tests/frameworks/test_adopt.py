@@ -75,16 +75,45 @@ def test_a_writer_keeps_everything_where_it_is(cluster, folder):
     assert not os.path.ismount(folder)
 
 
-@pytest.mark.parametrize("size", [200_000, 5])
-def test_another_file_of_the_same_name_in_the_store_is_refused(cluster, folder, size):
-    stored = random_files(size=size)
-    cluster.save("node/store", "step-1", stored)
+@pytest.mark.parametrize("place", ["store", "remote"])
+@pytest.mark.parametrize(
+    "other",
+    [{"model.bin": b"1" * 9000}, {"model.bin": b"1"}, {"weights.bin": b"1" * 9000}],
+    ids=["bytes", "size", "name"],
+)
+def test_another_save_of_the_same_name_keeps_everything_where_it_is(cluster, folder, place, other):
+    options = ["--remote", cluster.url, "--push"] if place == "remote" else []
+    store = "other" if options else "node/store"
+    cluster.save(store, "step-2", {"config.json": b"{}"} | other)
+    if options:
+        cluster.push(store)
+    for name in ("step-1", "step-2"):
+        write(folder / name, {"config.json": b"{}", "model.bin": b"2" * 9000})
+    before = digests(folder)
+    message = cluster.run("mount", "node/store", folder, "--adopt", *options, status=1)
+    assert "something else" in message
+    assert digests(folder) == before
+
+
+def test_a_remote_that_cannot_be_used_keeps_everything_where_it_is(cluster, folder):
     write(folder / "step-1", random_files())
     before = digests(folder)
-    assert "something else" in cluster.run("mount", "node/store", folder, "--adopt", status=1)
+    cluster.run("mount", "node/store", folder, "--adopt", "--remote", "a/b", "--push", status=1)
     assert digests(folder) == before
-    cluster.run("export", "step-1", "out", "--store", "node/store")
-    assert (cluster.folder / "out/rank0.bin").read_bytes() == stored["rank0.bin"]
+
+
+def test_what_the_remote_has_already_is_adopted(cluster, folder):
+    files = random_files()
+    cluster.save("other", "step-1", files)
+    cluster.push("other")
+    write(folder / "step-1", files)
+    write(folder / "step-2", random_files())
+    before = digests(folder)
+    cluster.run("mount", "node/store", folder, "--adopt", "--remote", cluster.url, "--push")
+    assert digests(folder) == before
+    cluster.run("unmount", folder)
+    cluster.run("export", ".", "copy", "--remote", cluster.url)
+    assert digests(cluster.folder / "copy") == before
 
 
 def test_it_carries_on_after_each_kill(cluster, folder):
@@ -103,7 +132,7 @@ def test_it_carries_on_after_each_kill(cluster, folder):
     assert (folder / "run/step-20").exists()
     cluster.run("mount", "node/store", folder, "--adopt")
     assert digests(folder) == before
-    assert sorted(os.listdir(folder)) == ["run"]
+    assert [path.name for path in folder.iterdir()] == ["run"]
     cluster.run("unmount", folder)
 
 

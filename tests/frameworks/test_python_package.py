@@ -1,12 +1,14 @@
 """The package in the wheel, over the program that was built here."""
 
+import contextlib
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
-import ckptfs
 import pytest
 
+import ckptfs
 from mounting import BINARY
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/dcp"
@@ -27,6 +29,7 @@ def test_a_job_saves_pushes_and_finds_its_checkpoints(tmp_path):
             shutil.copytree(FIXTURES / name, run / name)
             assert next(tags) == ckptfs.latest(run) == run / name
         assert list(tags) == []
+        assert list(ckptfs.new_tags(run, timeout=0)) == [run / "step-3"]
         ckptfs.sync(top, uploads=True)
         status, log = ckptfs.status(top), ckptfs.log(run)
     assert not os.path.ismount(top)
@@ -46,6 +49,8 @@ def test_a_job_saves_pushes_and_finds_its_checkpoints(tmp_path):
 def test_what_cannot_be_told_is_no_first_start():
     with pytest.raises(ckptfs.UndecidedError, match="remote"):
         ckptfs.latest("run", remote="mistyped")
+    with pytest.raises(ckptfs.UndecidedError, match="remote"):
+        next(ckptfs.new_tags("run", remote="mistyped", timeout=0.2))
     with pytest.raises(ckptfs.Error, match="not a ckptfs store"):
         ckptfs.latest("run", store="mistyped")
 
@@ -56,3 +61,12 @@ def test_a_failure_in_the_block_unmounts_and_one_in_the_mount_says_why():
     assert not os.path.ismount("ckpt")
     with pytest.raises(ckptfs.Error, match="--cahce"), ckptfs.mount("store", "ckpt", cahce="1G"):
         pass
+
+
+def test_an_open_file_does_not_hide_the_failure_in_the_block(caplog):
+    with contextlib.ExitStack() as later:
+        later.callback(subprocess.run, [BINARY, "unmount", "ckpt"], check=True, timeout=60)
+        with pytest.raises(KeyError), ckptfs.mount("store", "ckpt") as top:  # noqa: PT012
+            later.enter_context((top / "notes").open("w"))
+            raise KeyError
+    assert "in use" in caplog.text

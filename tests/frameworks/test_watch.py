@@ -6,8 +6,10 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file, save
 
@@ -80,7 +82,7 @@ def test_a_pod_resumes_from_what_its_sidecar_pushed(cluster, plain):
 
     tag = cluster.run("latest", "run", "--remote", cluster.url).strip()
     assert tag == "run/checkpoint-6"
-    cluster.run("export", tag, watch.out / "checkpoint-6", "--remote", cluster.url)
+    cluster.run("export", "run", watch.out, "--only", tag, "--remote", cluster.url)
     with watching(cluster, "--remote", cluster.url, "--push") as again:
         assert_same_bits(train(new_model(seed=1), again.out, steps=8, resume=True), expected)
     assert (again.said("took in"), again.said("took in run/checkpoint-8")) == (1, 1)
@@ -168,10 +170,66 @@ def test_half_an_overwrite_does_not_replace_the_whole_save(cluster):
         watch.wait_for("took in run/last")
         write(watch.out / "last", {"model.safetensors": weights(3)})
     assert (watch.stored() / "last/model.safetensors").read_bytes() == weights(1)
-    assert watch.said("last was not taken in")
+    assert digests(watch.stored() / "last.tmp") == digests(watch.out / "last")
+    assert cluster.run("latest", "run", "--store", "store").splitlines()[-1] == "run/last"
     with watching(cluster) as watch:
         write(watch.out / "last", {"optimizer.safetensors": weights(4)})
+    assert digests(watch.stored() / "last") == digests(watch.out / "last")
+
+
+def test_a_file_that_no_save_rewrites_holds_none_back(cluster):
+    with watching(cluster) as watch:
+        write(watch.out / "last", {"model.safetensors": weights(1), "vae.safetensors": weights(0)})
+        watch.wait_for("took in run/last")
+        write(watch.out / "last", {"model.safetensors": weights(2)})
+        time.sleep(5)  # the pause between two saves
+        write(watch.out / "last", {"model.safetensors": weights(3)})
     assert digests(watch.stored()) == digests(watch.out)
+    with watching(cluster) as watch:
+        write(watch.out / "last", {"model.safetensors": weights(4)})
+    assert digests(watch.stored()) == digests(watch.out)
+
+
+def test_a_tracker_waits_for_the_tag_that_it_names(cluster):
+    with contextlib.ExitStack() as files, watching(cluster) as watch:
+        write(watch.out / "step-1", trainer_files(1))
+        write(watch.out, {"latest": b"step-1"})
+        watch.wait_for("took in")
+        wait_until(lambda: (watch.stored() / "latest").exists())
+        (watch.out / "step-2").mkdir()
+        files.enter_context((watch.out / "step-2/model.safetensors").open("wb"))
+        write(watch.out / "step-2", trainer_files(2))
+        write(watch.out, {"latest": b"step-2"})
+        (watch.out / "best").symlink_to("step-2")
+    assert names_in(watch.stored()) == ["latest", "step-1"]
+    assert (watch.stored() / "latest").read_bytes() == b"step-1"
+
+
+@pytest.mark.parametrize(
+    ("needed", "others"),
+    [
+        (["global_step2/model.safetensors", "latest"], ["global_step1/model.safetensors"]),
+        (
+            ["model_2.safetensors", "optimizer_2.safetensors", "config.json"],
+            ["model_1.safetensors", "optimizer_1.safetensors"],
+        ),
+        (["model.safetensors", "optimizer.safetensors", "tokenizer/vocab.txt"], []),
+        (
+            ["v0/checkpoints/step-2.safetensors", "v0/hparams.yaml"],
+            ["v0/checkpoints/step-1.safetensors"],
+        ),
+    ],
+)
+def test_export_gives_what_resuming_needs_and_no_other_save(cluster, needed, others):
+    for seed, path in enumerate([*others, *needed]):
+        file = cluster.folder / "out" / path
+        write(file.parent, {file.name: weights(seed) if file.suffix == ".safetensors" else b"2"})
+    cluster.run("import", "out", "run", "--store", "store")
+    cluster.push("store")
+    tag = cluster.run("latest", "run", "--remote", cluster.url).strip()
+    cluster.run("export", "run", "again", "--only", tag, "--remote", cluster.url)
+    saved = digests(cluster.folder / "out")
+    assert digests(cluster.folder / "again") == {path: saved[path] for path in needed}
 
 
 def test_clearing_the_folder_leaves_the_last_tags_whole(cluster):

@@ -24,6 +24,7 @@ def review(clang_tidy: str, build: Path, unit: Path) -> Review:
     options = ["--quiet", "--config-file=.clang-tidy", "--extra-arg=-H", f"-p={build}"]
     # Skips the templates that nothing uses, which is a quarter of the time.
     options.append("--extra-arg=-fdelayed-template-parsing")
+    options.append("--extra-arg=-Wno-delayed-template-parsing-in-cxx20")
     run = subprocess.run([clang_tidy, *options, unit], capture_output=True, text=True, check=False)
     if run.returncode != 0:
         print(run.stdout + INCLUDED_FILE.sub("", run.stderr), flush=True)

@@ -69,7 +69,7 @@ std::string tensor_diff_label(const TensorDiff& diff, bool names_file) {
   if (!diff.before || !diff.after) {
     label += fmt::format("  ({})", form_text(diff.tensor()));
   } else if (diff.status != DiffStatus::changed) {
-    label += fmt::format("  ({} -> {})", form_text(*diff.before), form_text(*diff.after));
+    label += fmt::format("  ({} -> {})", form_text(diff.before), form_text(diff.after));
   }
   if (diff.blew_up()) label += "  NEW: " + non_finite_text(diff.new_nan, diff.new_inf);
   return label;

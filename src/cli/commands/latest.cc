@@ -147,6 +147,7 @@ Exit wait_for_newer(const Lookout& lookout, const Arguments& arguments, Output& 
     if (Clock::now() - start >= patience) {
       if (!polls) outage = lookout.refresh();
       const std::string& doubt = outage.empty() ? choice.doubt : outage;
+      if (arguments.has("--json")) return print_choice({.doubt = doubt}, arguments, output);
       output.note(fmt::format("no {} checkpoint came within {}{}{}", known ? "newer" : "complete",
                               *timeout, doubt.empty() ? "" : "; ", doubt));
       return doubt.empty() ? Exit::failed : Exit::undecided;

@@ -88,7 +88,8 @@ class Value {
 class Document {
  public:
   Document() = default;
-  Document(Document&&) = default;
+  Document(Document&&) =
+      default;  // NOLINT(performance-noexcept-move-constructor): a deque's throws
   Document& operator=(Document&&) = default;
 
   const Value& root() const { return *root_; }

@@ -60,25 +60,72 @@ bool may_be_copy_of(const Inode& copy, const struct stat& original) {
 }
 
 [[noreturn]] void fail_other_in_store(const std::string& path) {
-  fail(EEXIST, "the store has something else in the place of {}; move one of the two away", path);
+  fail(EEXIST,
+       "the store or its remote has something else in the place of {}; move one of the two away",
+       path);
+}
+
+bool has_equal_bytes(Tree& tree, const std::string& source, const Inode& copy,
+                     const std::function<void(size_t)>& on_compared) {
+  const std::unique_ptr<File> original = Os::real().open(source, Os::Open::read);
+  const std::shared_ptr<const FileView> view = tree.view(copy.ino);
+  Buffer buffer(std::min<uint64_t>(kMiB, copy.size));
+  ReadAhead ahead;
+  for (uint64_t offset = 0; offset < copy.size;) {
+    for (const Slice& slice : view->read_slices(offset, kMiB, &ahead)) {
+      const size_t count = original->read_some(offset, buffer.span().first(slice.bytes.size()));
+      if (!same_bytes(buffer.view().first(count), slice.bytes)) return false;
+      offset += count;
+      on_compared(count);
+    }
+  }
+  return true;
+}
+
+// For a copy that passes may_be_copy_of().
+bool has_equal_data(Tree& tree, const std::string& source, const Inode& copy,
+                    const std::function<void(size_t)>& on_compared) {
+  if (S_ISLNK(copy.mode)) return std::filesystem::read_symlink(source).string() == copy.target;
+  return !S_ISREG(copy.mode) || has_equal_bytes(tree, source, copy, on_compared);
+}
+
+std::set<std::string> tags_of_folder(const std::string& folder) {
+  std::set<std::string> tags;
+  PlainFolder listed(folder);
+  for (const std::string& path : checkpoint::checkpoint_paths(listed.tree()))
+    tags.insert(path_below(folder, "/" + path).value_or(""));
+  return tags;
+}
+
+// A tag moves all at once, so one that the store has in part is another save.
+std::set<std::string> tags_in_both(Tree& tree, const std::string& folder) {
+  const std::vector<std::string> stored = checkpoint::checkpoint_paths(tree);
+  std::set<std::string> tags = stored.empty() ? std::set<std::string>() : tags_of_folder(folder);
+  std::erase_if(tags, [&](const std::string& tag) {
+    const auto is_below = [&](const std::string& other) { return other.starts_with(tag + '/'); };
+    return tag.empty() || std::ranges::count(stored, tag) == 0 ||
+           std::ranges::any_of(stored, is_below);
+  });
+  return tags;
 }
 
 class Adopter {
  public:
   Adopter(Tree& tree, const std::string& folder, const Progress& progress)
-      : tree_(tree), folder_(folder), progress_(progress) {
+      : tree_(tree), folder_(folder), progress_(progress), tags_(tags_of_folder(folder)) {
     walk_originals(folder, "", [&](const std::string&, const struct stat& status) {
       if (S_ISREG(status.st_mode)) total_ += status.st_size;
     });
-    PlainFolder listed(folder);
-    for (const std::string& path : checkpoint::checkpoint_paths(listed.tree())) {
-      tags_.insert(path_below(folder, "/" + path).value_or(""));
-    }
   }
 
   CopyReport run() && {
     // Others must not gain access that the folder denied them.
-    if (tree_.list(kRootIno).empty()) take_attributes("", kRootIno);
+    if (tree_.list(kRootIno).empty()) {
+      take_attributes("", kRootIno);
+    } else {
+      const uint32_t allowed = status_of_original(folder_).st_mode | S_IRWXU;
+      tree_.change(kRootIno, {.mode = tree_.store().read().get(kRootIno).mode & allowed});
+    }
     move_entries("", kRootIno);
     return report_;
   }
@@ -191,30 +238,14 @@ class Adopter {
     const std::string source = join_path(folder_, path);
     const struct stat status = status_of_original(source);
     if (!may_be_copy_of(copy, status)) return false;
-    if (S_ISLNK(copy.mode) && std::filesystem::read_symlink(source).string() != copy.target)
+    if (!has_equal_data(tree_, source, copy, [&](size_t count) { show(shown_ += count / 2); }))
       return false;
-    if (S_ISREG(copy.mode) && !has_equal_bytes(source, copy)) return false;
     for (const std::string& name :
          S_ISDIR(copy.mode) ? names_in_order(source) : std::vector<std::string>()) {
       const Inode inner = tree_.store().read().lookup(copy.ino, name).value_or(Inode());
       if (!is_equal(join_path(path, name), inner, checked)) return false;
     }
     checked.push_back({path, status});
-    return true;
-  }
-
-  bool has_equal_bytes(const std::string& source, const Inode& copy) {
-    const std::unique_ptr<File> original = Os::real().open(source, Os::Open::read);
-    const std::shared_ptr<const FileView> view = tree_.view(copy.ino);
-    ReadAhead ahead;
-    for (uint64_t offset = 0; offset < copy.size;) {
-      for (const Slice& slice : view->read_slices(offset, kMiB, &ahead)) {
-        const size_t count = original->read_some(offset, buffer_.span().first(slice.bytes.size()));
-        if (!same_bytes(buffer_.view().first(count), slice.bytes)) return false;
-        offset += count;
-        show(shown_ += count / 2);
-      }
-    }
     return true;
   }
 
@@ -253,10 +284,9 @@ class Adopter {
   Tree& tree_;
   const std::string& folder_;
   const Progress& progress_;
-  std::set<std::string> tags_;
+  const std::set<std::string> tags_;
   uint64_t total_ = 0;
   uint64_t shown_ = 0;
-  Buffer buffer_{kMiB};
   CopyReport report_;
 };
 
@@ -264,6 +294,7 @@ class Adopter {
 
 void require_adoptable(Tree& tree, const std::string& folder) {
   const dev_t device = status_of_original(folder).st_dev;
+  const std::set<std::string> known_tags = tags_in_both(tree, folder);
   WriterSearch writers;
   walk_originals(folder, "", [&](const std::string& path, const struct stat& status) {
     const std::string source = join_path(folder, path);
@@ -278,7 +309,11 @@ void require_adoptable(Tree& tree, const std::string& folder) {
       fail_errno("adopt", source);
     if (S_ISREG(status.st_mode)) require_no_writer(writers, source);
     const std::optional<Inode> known = tree.store().read().resolve(path);
-    if (known && !may_be_copy_of(*known, status)) fail_other_in_store(source);
+    if (!known && known_tags.contains(std::string(parent_path(path))))
+      fail_other_in_store(std::string(parent_path(source)));
+    if (known &&
+        (!may_be_copy_of(*known, status) || !has_equal_data(tree, source, *known, [](size_t) {})))
+      fail_other_in_store(source);
   });
 }
 

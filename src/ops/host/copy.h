@@ -52,8 +52,13 @@ void import_attributes(Tree& tree, const std::string& source, Ino ino);
 CopyReport export_path(Tree& tree, const std::string& tag, const std::string& destination,
                        const Progress& progress = {});
 
-// The same, except that damage is reported instead of ending the export. A damaged file gets a
-// name that ends in kDamagedSuffix.
+// The same for a run, but with only the tag `only` and what lies beside it and is no other save:
+// trackers, links to it, the other files of its step, and files such as the configuration.
+CopyReport export_to_resume(Tree& tree, const std::string& run, const std::string& only,
+                            const std::string& destination, const Progress& progress = {});
+
+// As export_path(), except that damage is reported instead of ending the export. A damaged file
+// gets a name that ends in kDamagedSuffix.
 CopyReport salvage_path(Tree& tree, const std::string& tag, const std::string& destination,
                         const Progress& progress = {});
 

@@ -103,17 +103,27 @@ bool Watcher::is_in_tree(const std::string& top, const Stamps& stamps) const {
   });
 }
 
-// Whether the tree has some of these files of state as they are, and others in an older version.
+// Those of these files of state that the tree has in an older version.
+Watcher::Stamps Watcher::newer_state(const Stamps& stamps) const {
+  Stamps newer = stamps;
+  std::erase_if(newer, [&](const auto& file) {
+    return !is_state_path(file.first) || !tree_.resolve(join_path(destination_, file.first)) ||
+           is_in_tree(destination_, {file});
+  });
+  return newer;
+}
+
+// Whether some files of state are new, and others may be yet to follow. One that was already older
+// than the rest of the stored save is not written each time, as a frozen encoder is not.
 bool Watcher::has_part_of_state(const Stamps& stamps) const {
-  bool has_same = false;
-  bool has_older = false;
-  for (const auto& file : stamps) {
-    if (!is_state_path(file.first) ||
-        !tree_.store().read().resolve(join_path(destination_, file.first)))
-      continue;
-    (is_in_tree(destination_, {file}) ? has_same : has_older) = true;
-  }
-  return has_same && has_older;
+  Time stored = INT64_MAX;
+  for (const auto& [path, stamp] : newer_state(stamps))
+    stored = std::min(stored, tree_.resolve(join_path(destination_, path)).value_or(Inode()).mtime);
+  return std::ranges::any_of(stamps, [&](const auto& file) {
+    return is_state_path(file.first) &&
+           file.second.mtime >= stored - kWatchedSaveSettles.count() * kSecond &&
+           is_in_tree(destination_, {file});
+  });
 }
 
 void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
@@ -143,7 +153,16 @@ void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
     item.is_taken = !left.empty() && is_in_tree(destination_, left);
   }
   item.was_ever_taken |= item.is_taken && !stamps.empty();
-  item.is_partly_changed = has_only_lost || has_part_of_state(stamps);
+  if (item.is_partly_changed && item.obstacle.empty() &&
+      Clock::now() - item.changed >= kWatchedSaveSettles) {
+    item.rewritten = newer_state(item.stamps);
+  }
+  // The same files have been saved once more, so the others are no part of each save.
+  const bool has_come_round =
+      !item.rewritten.empty() && std::ranges::all_of(item.rewritten, [&](const auto& file) {
+        return stamps.contains(file.first) && stamps.at(file.first) != file.second;
+      });
+  item.is_partly_changed = has_only_lost || (has_part_of_state(stamps) && !has_come_round);
   item.stamps = std::move(stamps);
   item.changed = Clock::now();
   item.not_before = {};
@@ -339,11 +358,48 @@ void Watcher::take(const std::string& path, const Item& item) {
   if (item.is_tag) reports_.taken(join_path(destination_, path), report.bytes);
 }
 
+// Whether it is a link or a tracker that may name a tag which the tree does not have yet.
+bool Watcher::points_ahead(const std::string& path, const Item& item) const {
+  if (item.is_tag) return false;
+  const Stamp& own = item.stamps.at(path);
+  const Item* named = nullptr;
+  Time named_start = 0;
+  for (const auto& [other, tag] : items_) {
+    if (!tag.is_tag || parent_path(other) != parent_path(path) ||
+        part_of(last_stamps_, other).empty())
+      continue;
+    if (own.type == S_IFLNK && base_name(own.target) == base_name(other)) return !tag.is_taken;
+    // A tracker names the last save that began before it was written.
+    Time start = INT64_MAX;
+    for (const auto& [file, stamp] : tag.stamps) start = std::min(start, stamp.mtime);
+    if (start <= own.mtime && start >= named_start)
+      std::tie(named, named_start) = std::pair(&tag, start);
+  }
+  return own.type == S_IFREG && base_name(path).starts_with("latest") && named != nullptr &&
+         !named->is_taken;
+}
+
+// It may be the last save or half of it. Under a temporary name it is not lost, and not resumed
+// from.
+void Watcher::set_aside(const std::string& path) {
+  const std::string aside = join_path(destination_, (path.empty() ? "last" : path) + ".tmp");
+  tree_.edit([&](TreeEdit& edit) {
+    edit.keep_no_weights();
+    const Ino folder = edit.make_folders(kRootIno, parent_path(aside));
+    if (edit.resolve(aside)) edit.remove_all({folder, base_name(aside)}, true);
+  });
+  import_path(tree_, join_path(folder_, path), aside, {.holds_files = true});
+  reports_.remark(fmt::format("only some of the state in {} is new, so it was taken in as {}",
+                              join_path(folder_, path), aside));
+}
+
 void Watcher::attempt(const std::string& path, Item& item) {
+  if (points_ahead(path, item)) return;
   try {
     take(path, item);
     item.is_taken = item.was_ever_taken = true;
     item.has_failed = false;
+    item.rewritten.clear();
   } catch (const std::exception& failure) {
     const Error error = error_from(failure);
     item.obstacle = error.what();
@@ -407,6 +463,16 @@ bool Watcher::finish() {
   for (const auto& [path, item] : items_) {
     is_done &= !item.has_failed;
     if (item.is_taken || !item.is_tag) continue;
+    if (item.is_partly_changed && item.obstacle.empty() &&
+        has_part_of_state(part_of(last_stamps_, path))) {
+      try {
+        set_aside(path);
+        continue;
+      } catch (const Error& error) {
+        reports_.remark(error.what());
+        is_done = false;
+      }
+    }
     reports_.remark(
         fmt::format("{} was not taken in: {}", join_path(folder_, path),
                     item.obstacle.empty() ? "its save may not have ended" : item.obstacle));

@@ -47,6 +47,7 @@ class Watcher {
   // A tag, or a file or link beside the tags.
   struct Item {
     Stamps stamps;
+    Stamps rewritten;  // its newer files of state, when it last rested partly changed
     Clock::time_point changed;
     Clock::time_point not_before;  // after a failure
     int looks = 0;                 // that found these stamps
@@ -67,7 +68,10 @@ class Watcher {
   bool has_settled(const std::string& path, const Item& item, bool has_end_marker) const;
   std::string why_being_written(const Item& item) const;
   bool is_in_tree(const std::string& top, const Stamps& stamps) const;
+  Stamps newer_state(const Stamps& stamps) const;
   bool has_part_of_state(const Stamps& stamps) const;
+  bool points_ahead(const std::string& path, const Item& item) const;
+  void set_aside(const std::string& path);
   void attempt(const std::string& path, Item& item);
   void take(const std::string& path, const Item& item);
   bool is_pending(const Item& item) const;

@@ -85,7 +85,7 @@ class TagSorter {
         outermost = folder;
     }
     if (!outermost.empty()) return outermost;
-    const std::string named(checkpoint::likely_tag_of(path, is_folder));
+    std::string named(checkpoint::likely_tag_of(path, is_folder));
     if (checkpoint::names_a_tag(base_name(named)) && !is_run(named)) return named;
     std::string tag = path;
     for (std::string folder(is_folder ? path : parent_path(path));

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import json
-import subprocess
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -47,8 +47,8 @@ def mount(
     """Mounts the store for the length of a `with` block, and gives the mount point.
 
     Other options of `ckptfs mount` go by their names, as in `trash="1h"` or `read_only=True`.
-    Leaving the block finishes packing and uploads. If that fails, or if a file there is still open
-    or mapped, the store stays mounted and Error is raised.
+    Leaving the block finishes packing and uploads. If that fails, or if the mount is still in use,
+    the store stays mounted and Error is raised, or logged if the block itself has raised.
     """
     folder = Path(dir).absolute()  # The block may change the working directory.
     run(
@@ -58,20 +58,29 @@ def mount(
     )
     try:
         yield folder
-    finally:
-        gc.collect()  # A tensor that nothing uses any more may still map its file.
-        run("unmount", [folder], {})
+    except BaseException:
+        try:
+            _unmount(folder)
+        except Error as error:
+            logging.getLogger("ckptfs").error("%s", error)
+        raise
+    _unmount(folder)
 
 
-def _latest(
-    arguments: list[StrPath], options: Options, timeout: float | None = None
-) -> Path | None:
-    result = attempt("latest", arguments, {**options, "json": True}, timeout)
+def _unmount(folder: Path) -> None:
+    gc.collect()  # A tensor that nothing uses any more may still map its file.
+    run("unmount", [folder], {})
+
+
+def _latest(arguments: list[StrPath], options: Options) -> Path | None:
+    result = attempt("latest", arguments, {**options, "json": True})
     if not result.stdout:
         raise error_of(result)
     report = json.loads(result.stdout)
     if report["doubt"] is not None:
         raise UndecidedError(report["doubt"], result.returncode)
+    if "\ufffd" in (report["path"] or ""):
+        raise Error(f"the name {report['path']} is not UTF-8; rename it")
     return None if report["path"] is None else Path(report["path"])
 
 
@@ -98,16 +107,21 @@ def new_tags(
     remote: StrPath | None = None,
     by_time: bool = False,
 ) -> Iterator[Path]:
-    """Gives the latest checkpoint once it is newer than `after`, and then each time there is a newer.
+    """Gives the latest checkpoint once it is newer than `after`, and then each newer one.
 
     A caller that falls behind gets the newest, and skips those between. It ends when none has come
-    for `timeout` seconds.
+    for `timeout` seconds, or raises UndecidedError if it cannot tell by then.
     """
-    options: Options = {"store": store, "remote": remote, "by_time": by_time, "wait": True}
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        while tag := _latest([dir] if after is None else [dir, after], options, timeout):
-            yield tag
-            after = tag
+    options: Options = {
+        "store": store,
+        "remote": remote,
+        "by_time": by_time,
+        "wait": True,
+        "timeout": None if timeout is None else f"{timeout:.3f}s",
+    }
+    while tag := _latest([dir] if after is None else [dir, after], options):
+        yield tag
+        after = tag
 
 
 def log(dir: StrPath, *, store: StrPath | None = None, remote: StrPath | None = None) -> list[Tag]:

@@ -24,7 +24,7 @@ class Error(Exception):
 
 
 def attempt(
-    command: str, arguments: Sequence[StrPath], options: Options, timeout: float | None = None
+    command: str, arguments: Sequence[StrPath], options: Options
 ) -> subprocess.CompletedProcess[str]:
     """`keep_weights=True` is `--keep-weights`. None and False leave an option out."""
     words = [os.fspath(PROGRAM), command]
@@ -42,7 +42,7 @@ def attempt(
         encoding="utf-8",
     ) as process:
         try:
-            out, err = process.communicate(timeout=timeout)
+            out, err = process.communicate()
         except BaseException:
             process.terminate()  # Unlike a kill, this lets it remove its temporary files.
             raise
