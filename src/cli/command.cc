@@ -30,6 +30,12 @@ const Command& command_named(std::string_view name) {
   fail(ENOENT, "ckptfs has no command {}", name);
 }
 
+std::vector<Parameter> parameters_of(const Command& command) {
+  std::vector<Parameter> parameters = command.parameters;
+  if (command.runs_on_store()) parameters.push_back(kStoreOption);
+  return parameters;
+}
+
 std::vector<std::string> Command::values_of(Kind kind, const Arguments& arguments) const {
   std::vector<std::string> values;
   for (const Parameter& parameter : parameters) {

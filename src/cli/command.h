@@ -74,6 +74,13 @@ inline constexpr Parameter kJsonFlag{"--json", Kind::flag, "Print the report as 
 inline constexpr Parameter kRemoteAloneOption{
     "--remote", Kind::remote, "Take tags as names on this remote, with no mount or store",
     "REMOTE"};
+inline constexpr Parameter kStoreOption{
+    "--store", Kind::text, "Take tags as names inside this store, mounted or not", "STORE"};
+// As a command's last parameter, it takes the words after "--" just as they are.
+inline constexpr Parameter kJobWords{.name = "COMMAND",
+                                     .kind = Kind::text,
+                                     .help = "After --, the job and its arguments",
+                                     .repeats = true};
 // For commands about a whole store.
 inline constexpr Parameter kAnyPathInMount =
     optional_argument("DIR", Kind::tree_path, "A path in the mount (default: .)");
@@ -123,5 +130,7 @@ struct Command {
 
 const std::vector<Command>& all_commands();
 const Command& command_named(std::string_view name);
+// All that the command takes, --store included.
+std::vector<Parameter> parameters_of(const Command& command);
 
 }  // namespace ckptfs::cli

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "cli/console.h"
 #include "cli/dispatch.h"
+#include "cli/help_text.h"
 #include "cli/locate.h"
 #include "cli/mount_helper.h"
 #include "cli/quantities.h"
@@ -18,9 +19,6 @@
 
 namespace ckptfs::cli {
 namespace {
-
-constexpr Parameter kStoreOption{"--store", Kind::text,
-                                 "Take tags as names inside this store, mounted or not", "STORE"};
 
 // What is wrong with a value, or "".
 std::string complaint_about(Kind kind, const std::string& value) {
@@ -37,18 +35,17 @@ std::string complaint_about(Kind kind, const std::string& value) {
 
 void add_parameter(CLI::App& app, const Parameter& parameter, Arguments& arguments) {
   const std::string name(parameter.name);
-  const std::string help(parameter.help);
   const std::string names =
       parameter.short_name.empty() ? name : fmt::format("{},{}", parameter.short_name, name);
   if (parameter.kind == Kind::flag) {
-    app.add_flag_callback(names, [&arguments, name] { arguments.values[name]; }, help);
+    app.add_flag_callback(names, [&arguments, name] { arguments.values[name]; });
     return;
   }
   const auto keep = [&arguments, name](const CLI::results_t& values) {
     arguments.values[name] = values;
     return true;
   };
-  CLI::Option* option = app.add_option(names, keep, help);
+  CLI::Option* option = app.add_option(names, keep);
   option->type_name(std::string(parameter.value_name));
   option->check(
       [kind = parameter.kind](const std::string& value) { return complaint_about(kind, value); });
@@ -59,13 +56,10 @@ void add_parameter(CLI::App& app, const Parameter& parameter, Arguments& argumen
 }
 
 void add_command(CLI::App& program, const Command& command, Arguments& arguments) {
-  CLI::App& app = *program.add_subcommand(std::string(command.name), std::string(command.summary));
-  app.group(std::string(command.group));
+  CLI::App& app = *program.add_subcommand(std::string(command.name));
+  app.formatter_fn([&command](auto&&...) { return command_help(command); });
   for (const Parameter& parameter : parameters_of(command))
     add_parameter(app, parameter, arguments);
-  std::string footer = fmt::format("{}\n\nExamples:", command.details);
-  for (const std::string_view example : command.examples) footer += fmt::format("\n  {}", example);
-  app.footer(footer);
 }
 
 bool takes_a_job(const Command& command) {
@@ -75,13 +69,6 @@ bool takes_a_job(const Command& command) {
 [[noreturn]] void fail_misplaced_job(const Command& command) {
   fail(EINVAL, "put the job after --, as in `{}`", command.examples[0]);
 }
-
-class HelpFormatter final : public CLI::Formatter {
-  std::string make_option_usage(const CLI::Option* option) const override {
-    if (option->get_name() == kJobWords.name) return fmt::format("-- {}...", kJobWords.name);
-    return Formatter::make_option_usage(option);
-  }
-};
 
 // Removes "--" and what follows, and returns the latter. CLI11 would read meaning into "[a,b]".
 std::vector<std::string> split_off_job(std::vector<std::string>& words) {
@@ -97,17 +84,10 @@ std::vector<std::string> split_off_job(std::vector<std::string>& words) {
 
 void describe_program(CLI::App& program, Arguments& arguments) {
   program.name("ckptfs");
-  program.description("A filesystem that stores ML checkpoints as exact deltas of each other.");
   program.set_version_flag("--version", "ckptfs " CKPTFS_VERSION);
   program.require_subcommand(0, 1);
-  program.formatter(std::make_shared<HelpFormatter>());
-  program.get_formatter()->label("SUBCOMMAND", "COMMAND");
-  program.get_formatter()->label("REQUIRED", "");
-  program.get_formatter()->label("Positionals", "Arguments");
+  program.formatter_fn([](auto&&...) { return program_help(); });
   for (const Command& command : all_commands()) add_command(program, command, arguments);
-  program.footer(
-      "Example:\n  ckptfs mount store ckpt\n  python train.py --out ckpt\n  ckptfs status ckpt\n\n"
-      "`ckptfs help COMMAND` describes a command.");
 }
 
 void check_usage_of(const Command& command, const Arguments& arguments) {
@@ -180,19 +160,6 @@ Exit run_parsed(const Command& command, Arguments& arguments, Output& output) {
 }
 
 }  // namespace
-
-std::vector<Parameter> parameters_of(const Command& command) {
-  std::vector<Parameter> parameters = command.parameters;
-  if (command.runs_on_store()) parameters.push_back(kStoreOption);
-  return parameters;
-}
-
-std::string help_text(const std::optional<std::string>& command) {
-  Arguments unused;
-  CLI::App program;
-  describe_program(program, unused);
-  return command ? program.get_subcommand(*command)->help("ckptfs") : program.help();
-}
 
 int run_command_line(int argc, char** argv) {
   const bool is_helper = argc > 0 && base_name(argv[0]) == kMountHelperName;

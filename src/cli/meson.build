@@ -10,7 +10,7 @@ command_groups = [
 ]
 
 cli_sources = [
-  'arguments.cc', 'command.cc', 'command_line.cc', 'console.cc', 'dispatch.cc',
+  'arguments.cc', 'command.cc', 'command_line.cc', 'console.cc', 'dispatch.cc', 'help_text.cc',
   'locate.cc', 'mount_helper.cc', 'mounting.cc', 'quantities.cc', 'remote_options.cc',
   'remote_store.cc', 'store_owning.cc', 'warm_start.cc', 'watchdog.cc',
   'reports/copy_report.cc', 'reports/json.cc', 'reports/lineage_graph.cc',

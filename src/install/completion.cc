@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "cli/command_line.h"
+#include "cli/command.h"
 #include "install/describe.h"
 
 namespace ckptfs::install {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
-#include "cli/command_line.h"
+#include "cli/help_text.h"
 #include "install/describe.h"
 
 namespace ckptfs::install {
@@ -81,17 +81,6 @@ std::string roff_lines(std::string_view text) {
   return result;
 }
 
-std::string synopsis_of(const cli::Command& command) {
-  std::string text = fmt::format("ckptfs {} [OPTION...]", command.name);
-  for (const cli::Parameter& parameter : command.parameters) {
-    if (parameter.is_option()) continue;
-    if (parameter.name == cli::kJobWords.name) text += " --";
-    const std::string word = fmt::format("{}{}", parameter.name, parameter.repeats ? "..." : "");
-    text += parameter.optional ? " [" + word + "]" : " " + word;
-  }
-  return text;
-}
-
 std::string man_entry(const cli::Parameter& parameter) {
   std::string head;
   if (!parameter.short_name.empty()) head = fmt::format("\\fB{}\\fR, ", roff(parameter.short_name));
@@ -108,7 +97,7 @@ std::string man_page() {
   for (const cli::Command& command : cli::all_commands()) {
     if (command.group != group) page += fmt::format(".SH COMMANDS: {}\n", command.group);
     group = command.group;
-    page += fmt::format(".SS {}\n{}.\n{}", roff(synopsis_of(command)), roff(command.summary),
+    page += fmt::format(".SS {}\n{}.\n{}", roff(cli::usage_of(command)), roff(command.summary),
                         roff_lines(command.details));
     for (const cli::Parameter& parameter : cli::parameters_of(command)) {
       page += man_entry(parameter);

@@ -49,7 +49,8 @@ TEST(CommandLineTest, WrongUsageExitsWithTwo) {
   EXPECT_TRUE(fails_saying(run_ckptfs({"mnt"}), {"'mnt' is not a command"}, 2));
   EXPECT_TRUE(fails_saying(run_ckptfs({"export", "tag"}), {"FOLDER", "export --help"}, 2));
   EXPECT_TRUE(fails_saying(run_ckptfs({"unmount"}), {"DIR"}, 2));
-  EXPECT_TRUE(fails_saying(run_ckptfs({"mount", "--trash", "10"}), {"--trash", "10m"}, 2));
+  EXPECT_TRUE(
+      fails_saying(run_ckptfs({"mount", "--trash", "10", "store", "ckpt"}), {"--trash", "10m"}, 2));
 }
 
 TEST(CommandLineTest, ImportAndExportNeedNoMount) {

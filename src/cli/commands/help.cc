@@ -1,6 +1,6 @@
 #include <sstream>
 
-#include "cli/command_line.h"
+#include "cli/help_text.h"
 
 namespace ckptfs::cli {
 namespace {
@@ -10,7 +10,8 @@ void check_help_usage(const Arguments& arguments) {
 }
 
 Exit run_help(const Arguments& arguments, Output& output) {
-  std::istringstream text(help_text(arguments.find("NAME")));
+  const auto name = arguments.find("NAME");
+  std::istringstream text(name ? command_help(command_named(*name)) : program_help());
   for (std::string line; std::getline(text, line);) output.line(line);
   return Exit::done;
 }

@@ -18,7 +18,7 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "base/text.h"
-#include "cli/command_line.h"
+#include "cli/command.h"
 #include "cli/console.h"
 #include "cli/dispatch.h"
 #include "cli/mounting.h"

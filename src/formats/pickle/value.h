@@ -88,8 +88,8 @@ class Value {
 class Document {
  public:
   Document() = default;
-  Document(Document&&) =
-      default;  // NOLINT(performance-noexcept-move-constructor): a deque's throws
+  // NOLINTNEXTLINE(performance-noexcept-move-constructor): moving a deque may throw
+  Document(Document&&) = default;
   Document& operator=(Document&&) = default;
 
   const Value& root() const { return *root_; }
