@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <latch>
+#include <thread>
 
 #include "base/error.h"
 #include "support/files.h"
@@ -55,9 +56,9 @@ TEST(ThreadPool, AFailedLoopWaitsForItsRunningBodies) {
   ThreadPool pool(2, kNormalPriority);
   std::latch both_running(2);
   bool finished = false;
-  const auto body = [&, caller = gettid()](size_t) {
+  const auto body = [&, caller = std::this_thread::get_id()](size_t) {
     both_running.arrive_and_wait();
-    if (gettid() == caller) fail(EIO, "broken");
+    if (std::this_thread::get_id() == caller) fail(EIO, "broken");
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     finished = true;
   };
@@ -81,17 +82,18 @@ TEST(ThreadPool, DestructionWaitsForARunningTask) {
 }
 
 TEST(ThreadPool, LowPriorityAppliesToItsThreadsAlone) {
-  const int before = getpriority(PRIO_PROCESS, gettid());
+  // On Linux, 0 is the calling thread and not the whole process.
+  const int before = getpriority(PRIO_PROCESS, 0);
   int in_pool = 0;
   std::latch done(1);
   ThreadPool pool(1, ThreadPool::Priority::low);
   pool.post([&] {
-    in_pool = getpriority(PRIO_PROCESS, gettid());
+    in_pool = getpriority(PRIO_PROCESS, 0);
     done.count_down();
   });
   done.wait();
   EXPECT_GT(in_pool, 0);
-  EXPECT_EQ(getpriority(PRIO_PROCESS, gettid()), before);
+  EXPECT_EQ(getpriority(PRIO_PROCESS, 0), before);
 }
 
 }  // namespace

@@ -55,15 +55,26 @@ class UsersTest : public MountTest {
       std::filesystem::create_symlink(program(), temp_ / "ckptfs");
     } else {
       std::filesystem::copy_file(program(), temp_ / "ckptfs");
+      copy_private_libraries();
     }
     require(chown(temp_.path().c_str(), kNobody, kNobody), "hand over a folder");
+  }
+
+  // Those of the conda-forge toolchain lie in root's home folder.
+  void copy_private_libraries() const {
+    const std::string script = R"(
+        mkdir "$1"
+        ldd "$0" | sed -En 's|.* => (/.*) \(0x.*|\1|p' | grep -Ev '^(/usr)?/lib' |
+          xargs -r -d '\n' cp -t "$1")";
+    const Outcome copied = Process({"sh", "-ec", script, program(), temp_ / "lib"}).finish();
+    ASSERT_EQ(copied.status, 0) << copied;
   }
 
   // Runs a shell script in the test's folder, where the program is ./ckptfs.
   Outcome as_nobody(const std::string& script) const {
     const std::string id = std::to_string(kNobody);
     return Process({"setpriv", "--reuid", id, "--regid", id, "--clear-groups", "sh", "-ec",
-                    "cd \"$0\"; " + script, temp_.path()})
+                    R"(cd "$0"; export LD_LIBRARY_PATH="$0/lib"; )" + script, temp_.path()})
         .finish();
   }
 
