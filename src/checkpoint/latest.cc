@@ -227,9 +227,10 @@ void visit_recent_tags(Tree& tree, size_t count,
     visit(examine(tree, queue.top(), false));
 }
 
-std::vector<std::string> checkpoint_paths(Tree& tree) {
+std::vector<std::string> checkpoint_paths(Tree& tree, const std::string& folder) {
+  const Folder top(tree, folder, find_path(tree, folder).ino);
   std::vector<std::string> paths;
-  for (Series& series : find_series({tree, "", kRootIno}, SearchDepth::every_folder)) {
+  for (Series& series : find_series(top, SearchDepth::every_folder)) {
     for (Candidate& candidate : series) paths.push_back(std::move(candidate.path));
   }
   return paths;

@@ -38,8 +38,8 @@ void visit_checkpoints(Tree& tree, const std::string& path, Newest order,
 // Gives `visit` up to `count` of the whole tree's folders that were saved into last.
 void visit_recent_tags(Tree& tree, size_t count, const std::function<void(const FoundTag&)>& visit);
 
-// The paths of all the tree's checkpoints, whole or not, in no order.
-std::vector<std::string> checkpoint_paths(Tree& tree);
+// The paths of all checkpoints at or under `folder`, whole or not, in no order.
+std::vector<std::string> checkpoint_paths(Tree& tree, const std::string& folder);
 
 struct LatestChoice {
   std::optional<std::string> path;

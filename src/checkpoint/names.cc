@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 
 #include "base/text.h"
 #include "checkpoint/frameworks/framework.h"
@@ -24,6 +25,19 @@ bool starts_with_any(std::string_view name, Words starts) {
 }
 
 }  // namespace
+
+bool is_tracker_name(std::string_view name) {
+  return name.starts_with("latest") || name == "last_checkpoint";
+}
+
+bool is_text_tracker(std::string_view name, uint64_t size) {
+  return is_tracker_name(name) && size <= PATH_MAX &&
+         (name.ends_with(".txt") || name.find('.') == name.npos);
+}
+
+std::string_view name_pointed_to(std::string_view text) {
+  return base_name(text.substr(0, text.find_last_not_of("/ \t\r\n") + 1));
+}
 
 std::optional<uint64_t> number_between(std::string_view prefix, std::string_view name,
                                        std::string_view suffix) {

@@ -18,6 +18,13 @@ inline constexpr std::string_view kDamagedSuffix = ".damaged";
 inline constexpr std::array<std::string_view, 2> kTrackerNames{"latest_checkpointed_iteration.txt",
                                                                "latest_train_state.pt"};
 
+// Any file beside the tags that points to the last save, such as DeepSpeed's `latest`.
+bool is_tracker_name(std::string_view name);
+// One that does so with a line of text: the save's name, path or step.
+bool is_text_tracker(std::string_view name, uint64_t size);
+// The last name in that line, or in a link's target. The result points into `text`.
+std::string_view name_pointed_to(std::string_view text);
+
 // The N of PREFIX N SUFFIX.
 std::optional<uint64_t> number_between(std::string_view prefix, std::string_view name,
                                        std::string_view suffix = "");

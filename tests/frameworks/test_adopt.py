@@ -136,6 +136,24 @@ def test_it_carries_on_after_each_kill(cluster, folder):
     cluster.run("unmount", folder)
 
 
+@pytest.mark.parametrize("moved", [["config.json"], ["config.json", "step-1"]])
+def test_it_carries_on_inside_a_run_that_is_named_like_a_tag(cluster, folder, moved):
+    run = folder / "trial-epoch-3"
+    write(run, {"config.json": b"{}"})
+    for name in ("step-1", "step-2"):
+        write(run / name, random_files())
+    before = digests(folder)
+    # As a kill leaves it.
+    part = cluster.folder / "part"
+    part.mkdir()
+    for name in moved:
+        (run / name).rename(part / name)
+    cluster.run("import", part, run.name, "--store", "node/store")
+    cluster.run("mount", "node/store", folder, "--adopt")
+    assert digests(folder) == before
+    cluster.run("unmount", folder)
+
+
 @pytest.mark.usefixtures("_fuse")
 def test_it_needs_room_for_little_more_than_one_tag(tmp_path):
     script = f"""

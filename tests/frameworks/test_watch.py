@@ -24,8 +24,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 class Watch:
-    def __init__(self, cluster, *options):
-        self.cluster, self.out, self.log = cluster, cluster.folder / "out", cluster.folder / "log"
+    def __init__(self, cluster, folder, *options):
+        self.cluster, self.out, self.log = cluster, cluster.folder / folder, cluster.folder / "log"
         command = [BINARY, "watch", self.out, "run", "--store", "store", *options]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, cwd=cluster.folder, stderr=log)
@@ -44,8 +44,8 @@ class Watch:
 
 
 @contextlib.contextmanager
-def watching(cluster, *options):
-    watch = Watch(cluster, *options)
+def watching(cluster, *options, folder="out"):
+    watch = Watch(cluster, folder, *options)
     try:
         watch.wait_for("watching")
         yield watch
@@ -163,18 +163,24 @@ def test_each_tag_of_a_quick_rotation_is_whole_or_reported(cluster):
     assert (stored / names[-1]).exists()
 
 
-def test_half_an_overwrite_does_not_replace_the_whole_save(cluster):
-    first = {"model.safetensors": weights(1), "optimizer.safetensors": weights(2)}
+@pytest.mark.parametrize("place", ["last", ""], ids=["tag", "top"])
+@pytest.mark.parametrize("order", [1, -1], ids=["weights first", "optimizer first"])
+def test_half_an_overwrite_does_not_replace_the_whole_save(cluster, place, order):
+    one, other = ["model.safetensors", "optimizer.safetensors"][::order]
     with watching(cluster) as watch:
-        write(watch.out / "last", first)
-        watch.wait_for("took in run/last")
-        write(watch.out / "last", {"model.safetensors": weights(3)})
-    assert (watch.stored() / "last/model.safetensors").read_bytes() == weights(1)
-    assert digests(watch.stored() / "last.tmp") == digests(watch.out / "last")
-    assert cluster.run("latest", "run", "--store", "store").splitlines()[-1] == "run/last"
+        write(watch.out / place, {one: weights(1), other: weights(2)})
+        os.utime(watch.out / place / other, (time.time() - 9,) * 2)
+        watch.wait_for("took in")
+        write(watch.out / place, {one: weights(5)})
+        time.sleep(2.5)  # The trainer is killed, and later gets just as far.
+        write(watch.out / place, {one: weights(3)})
+    assert (watch.stored() / place / one).read_bytes() == weights(1)
+    assert digests(watch.stored() / "last.tmp") == digests(watch.out / place)
+    chosen = cluster.run("latest", "run", "--store", "store").splitlines()[-1]
+    assert chosen == f"run/{place or 'model.safetensors'}"
     with watching(cluster) as watch:
-        write(watch.out / "last", {"optimizer.safetensors": weights(4)})
-    assert digests(watch.stored() / "last") == digests(watch.out / "last")
+        write(watch.out / place, {other: weights(4)})
+    assert digests(watch.stored()) == digests(watch.out)
 
 
 def test_a_file_that_no_save_rewrites_holds_none_back(cluster):
@@ -184,9 +190,18 @@ def test_a_file_that_no_save_rewrites_holds_none_back(cluster):
         write(watch.out / "last", {"model.safetensors": weights(2)})
         time.sleep(5)  # the pause between two saves
         write(watch.out / "last", {"model.safetensors": weights(3)})
+        os.utime(watch.out / "last/model.safetensors", (time.time() + 600,) * 2)
     assert digests(watch.stored()) == digests(watch.out)
     with watching(cluster) as watch:
         write(watch.out / "last", {"model.safetensors": weights(4)})
+        os.utime(watch.out / "last/model.safetensors", (time.time() + 900,) * 2)
+    assert digests(watch.stored()) == digests(watch.out)
+
+
+@pytest.mark.parametrize("folder", ["out", "runs", "job/4711/out"])
+def test_loose_files_at_the_top_are_taken_in_whatever_the_folder_is_called(cluster, folder):
+    with watching(cluster, folder=folder) as watch:
+        write(watch.out, {"last.safetensors": weights(1), "best.safetensors": weights(2)})
     assert digests(watch.stored()) == digests(watch.out)
 
 
@@ -199,8 +214,9 @@ def test_a_tracker_waits_for_the_tag_that_it_names(cluster):
         (watch.out / "step-2").mkdir()
         files.enter_context((watch.out / "step-2/model.safetensors").open("wb"))
         write(watch.out / "step-2", trainer_files(2))
-        write(watch.out, {"latest": b"step-2"})
-        (watch.out / "best").symlink_to("step-2")
+        os.utime(watch.out / "step-2/config.json", (0, 0))
+        write(watch.out, {"latest": b"step-2", "last_checkpoint": b"out/step-2\n"})
+        (watch.out / "best").symlink_to("step-2/")
     assert names_in(watch.stored()) == ["latest", "step-1"]
     assert (watch.stored() / "latest").read_bytes() == b"step-1"
 
@@ -230,6 +246,25 @@ def test_export_gives_what_resuming_needs_and_no_other_save(cluster, needed, oth
     cluster.run("export", "run", "again", "--only", tag, "--remote", cluster.url)
     saved = digests(cluster.folder / "out")
     assert digests(cluster.folder / "again") == {path: saved[path] for path in needed}
+
+
+def test_exported_trackers_and_links_name_the_exported_tag(cluster):
+    out, again = cluster.folder / "out", cluster.folder / "again"
+    for step in (9, 10):
+        write(out / f"step-{step}", trainer_files(step))
+    trackers = {
+        "latest": "step-{}",
+        "last_checkpoint": "/work/out/step-{}\n",
+        "latest_checkpointed_iteration.txt": "{}",
+        "latest_notes.txt": "all is well",
+    }
+    write(out, {name: text.format(10).encode() for name, text in trackers.items()})
+    (out / "best").symlink_to("step-9/")
+    cluster.run("import", "out", "run", "--store", "store")
+    cluster.run("export", "run", "again", "--only", "run/step-9", "--store", "store")
+    assert names_in(again) == sorted([*trackers, "best", "step-9"])
+    for name, text in trackers.items():
+        assert (again / name).read_text() == text.format(9)
 
 
 def test_clearing_the_folder_leaves_the_last_tags_whole(cluster):

@@ -92,19 +92,34 @@ bool has_equal_data(Tree& tree, const std::string& source, const Inode& copy,
 std::set<std::string> tags_of_folder(const std::string& folder) {
   std::set<std::string> tags;
   PlainFolder listed(folder);
-  for (const std::string& path : checkpoint::checkpoint_paths(listed.tree()))
+  for (const std::string& path : checkpoint::checkpoint_paths(listed.tree(), folder.substr(1)))
     tags.insert(path_below(folder, "/" + path).value_or(""));
   return tags;
 }
 
+// A run may be named like a tag, as those of Hydra are. It does not move all at once.
+template <typename Names>
+bool are_those_of_a_run(const Names& names) {
+  return std::ranges::count_if(names, [](std::string_view name) {
+           return checkpoint::plainly_names_a_tag(name) && !checkpoint::is_tracker_name(name);
+         }) >= 2;
+}
+
 // A tag moves all at once, so one that the store has in part is another save.
 std::set<std::string> tags_in_both(Tree& tree, const std::string& folder) {
-  const std::vector<std::string> stored = checkpoint::checkpoint_paths(tree);
+  const std::vector<std::string> stored = checkpoint::checkpoint_paths(tree, "");
   std::set<std::string> tags = stored.empty() ? std::set<std::string>() : tags_of_folder(folder);
   std::erase_if(tags, [&](const std::string& tag) {
     const auto is_below = [&](const std::string& other) { return other.starts_with(tag + '/'); };
-    return tag.empty() || std::ranges::count(stored, tag) == 0 ||
-           std::ranges::any_of(stored, is_below);
+    const Inode copy = tree.resolve(tag).value_or(Inode());
+    if (tag.empty() || std::ranges::count(stored, tag) == 0 ||
+        std::ranges::any_of(stored, is_below) || !S_ISDIR(copy.mode) ||
+        !S_ISDIR(status_of_original(join_path(folder, tag)).st_mode))
+      return true;
+    std::set<std::string> names;
+    for (const DirectoryEntry& entry : tree.list(copy.ino)) names.insert(entry.name);
+    for (const std::string& name : Os::real().list(join_path(folder, tag))) names.insert(name);
+    return are_those_of_a_run(names);
   });
   return tags;
 }
@@ -204,10 +219,8 @@ class Adopter {
     flush();
   }
 
-  // A run may be named like a tag, as those of Hydra are.
   bool is_moved_at_once(const std::string& path) const {
-    return tags_.contains(path) && std::ranges::count_if(Os::real().list(join_path(folder_, path)),
-                                                         checkpoint::plainly_names_a_tag) < 2;
+    return tags_.contains(path) && !are_those_of_a_run(Os::real().list(join_path(folder_, path)));
   }
 
   void move_batch(const std::string& below, const std::vector<std::string>& names, Ino directory) {

@@ -53,7 +53,8 @@ CopyReport export_path(Tree& tree, const std::string& tag, const std::string& de
                        const Progress& progress = {});
 
 // The same for a run, but with only the tag `only` and what lies beside it and is no other save:
-// trackers, links to it, the other files of its step, and files such as the configuration.
+// links to it, the other files of its step, files such as the configuration, and trackers, which
+// then name it.
 CopyReport export_to_resume(Tree& tree, const std::string& run, const std::string& only,
                             const std::string& destination, const Progress& progress = {});
 

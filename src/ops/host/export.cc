@@ -7,17 +7,15 @@
 #include <climits>
 #include <filesystem>
 #include <map>
-#include <set>
 
 #include "base/error.h"
 #include "base/range_set.h"
-#include "base/subpath.h"
 #include "base/text.h"
 #include "base/timespec.h"
-#include "checkpoint/latest.h"
 #include "checkpoint/names.h"
 #include "ops/host/copy.h"
 #include "ops/host/host_draft.h"
+#include "ops/host/resume_choice.h"
 #include "ops/host/salvage.h"
 #include "store/file_view.h"
 #include "vfs/paths.h"
@@ -29,13 +27,11 @@ namespace fs = std::filesystem;
 
 constexpr uint64_t kExportReadBytes = 4 * kMiB;
 
-using Entries = std::set<std::pair<Ino, std::string>>;  // by their folders and names
-
 struct ExportJob {
   Tree& tree;
   const Progress& progress;
   bool salvages;
-  Entries left_out;
+  ResumeChoice choice;
 };
 
 // A name in an open folder. Every step goes through one and creates it exclusively, so no link,
@@ -63,7 +59,7 @@ class Exporter {
       : tree_(job.tree),
         progress_(job.progress),
         salvages_(job.salvages),
-        left_out_(job.left_out),
+        choice_(job.choice),
         scratch_(open_folder(AT_FDCWD, scratch.path())),
         total_bytes_(size_of(top)) {}
 
@@ -104,7 +100,7 @@ class Exporter {
     if (!S_ISDIR(inode.mode)) return S_ISREG(inode.mode) ? inode.size : 0;
     uint64_t size = 0;
     for (const DirectoryEntry& entry : tree_.list(inode.ino)) {
-      if (is_draft_name(entry.name) || left_out_.contains({inode.ino, entry.name})) continue;
+      if (is_draft_name(entry.name) || choice_.left_out.contains({inode.ino, entry.name})) continue;
       if (const auto child = tree_.lookup(inode.ino, entry.name)) size += size_of(*child);
     }
     return size;
@@ -164,7 +160,8 @@ class Exporter {
 
   void copy_contents(const Inode& folder, int to, const std::string& path) {
     for (const DirectoryEntry& entry : tree_.list(folder.ino)) {
-      if (is_draft_name(entry.name) || left_out_.contains({folder.ino, entry.name})) continue;
+      if (is_draft_name(entry.name) || choice_.left_out.contains({folder.ino, entry.name}))
+        continue;
       const std::string& name = entry.name;
       if (name == ".." || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
         fail_damaged("the store holds the impossible name {}", name);
@@ -189,6 +186,12 @@ class Exporter {
       }
       report_.bytes += offset - before;
       if (progress_) progress_(report_.bytes, total_bytes_);
+    }
+    if (const auto text = choice_.trackers.find({to.source_folder, to.name});
+        text != choice_.trackers.end()) {
+      check(ftruncate(file.get(), 0), to.path);
+      check(lseek(file.get(), 0, SEEK_SET), to.path);
+      write_all(file.get(), bytes_of(text->second), to.path);
     }
     // Without setuid and setgid, since the copy changes owner.
     check(fchmod(file.get(), inode.mode & ACCESSPERMS), to.path);
@@ -224,7 +227,7 @@ class Exporter {
   Tree& tree_;
   const Progress& progress_;
   const bool salvages_;
-  const Entries& left_out_;
+  const ResumeChoice& choice_;
   const Descriptor scratch_;
   uint64_t total_bytes_;
   std::map<Ino, std::string> hard_links_;
@@ -268,46 +271,6 @@ CopyReport run_export(const ExportJob& job, const std::string& tag,
   return export_into_folder(job, top, path);
 }
 
-Entries other_saves(Tree& tree, const std::string& run, const std::string& only) {
-  if (!path_below(run, only)) fail(EINVAL, "{} is not in {}", only, run);
-  find_path(tree, only);
-  std::set<std::string, std::less<>> partners;
-  const auto note_partners = [&](const checkpoint::FoundTag& tag) {
-    for (const std::string& name : tag.partners) partners.emplace(base_name(name));
-    return false;
-  };
-  checkpoint::visit_checkpoints(tree, run, checkpoint::Newest::by_step, note_partners,
-                                checkpoint::SearchDepth::every_folder,
-                                [&](const std::string& path) { return path == only; });
-  const std::vector<std::string> tags = checkpoint::checkpoint_paths(tree);
-  const auto is_needed = [&](const std::string& path, const Inode& inode, std::string_view chosen) {
-    const std::string_view name = base_name(path);
-    if (name == chosen || partners.contains(name)) return true;
-    if (S_ISLNK(inode.mode)) return base_name(inode.target) == chosen;
-    if (S_ISDIR(inode.mode)) {
-      const auto is_inside = [&](const std::string& tag) {
-        return path_below(path, tag).has_value();
-      };
-      return !name.starts_with('.') && !checkpoint::names_a_tag(name) &&
-             std::ranges::none_of(tags, is_inside);
-    }
-    if (!checkpoint::is_state_name(name)) return true;
-    // State without a step, such as optimizer.pt and some trackers, belongs to the last save.
-    return checkpoint::is_companion_name(name) && checkpoint::place_in_series(name).steps.empty();
-  };
-  Entries others;
-  for (std::string_view path = only; path != run; path = parent_path(path)) {
-    const std::string above(parent_path(path));
-    const Ino folder = find_path(tree, above).ino;
-    for (const DirectoryEntry& entry : tree.list(folder)) {
-      const Inode inode = tree.lookup(folder, entry.name).value_or(Inode());
-      if (!is_needed(join_path(above, entry.name), inode, base_name(path)))
-        others.emplace(folder, entry.name);
-    }
-  }
-  return others;
-}
-
 }  // namespace
 
 CopyReport export_to_resume(Tree& tree, const std::string& run, const std::string& only,
@@ -315,7 +278,7 @@ CopyReport export_to_resume(Tree& tree, const std::string& run, const std::strin
   return run_export({.tree = tree,
                      .progress = progress,
                      .salvages = false,
-                     .left_out = other_saves(tree, run, only)},
+                     .choice = choose_for_resuming(tree, run, only)},
                     run, destination);
 }
 

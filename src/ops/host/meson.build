@@ -5,6 +5,7 @@ ops_sources += files(
   'import.cc',
   'name_notices.cc',
   'plain_folder.cc',
+  'resume_choice.cc',
   'salvage.cc',
   'watch.cc',
   'writers.cc',

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "base/subpath.h"
@@ -46,6 +47,19 @@ Map part_of(const Map& all, const std::string& path) {
     if (path_below(path, at->first)) part.insert(*at);
   }
   return part;
+}
+
+// As model.pt and optimizer.pt are, straight in the watched folder. They must go in together.
+template <typename Map>
+bool are_files_of_one_save(const std::set<std::string>& tags, const Map& files) {
+  const auto is_plain = [&](const std::string& path) {
+    return files.contains(path) && parent_path(path).empty() &&
+           checkpoint::place_in_series(path).steps.empty();
+  };
+  return !tags.empty() && std::ranges::all_of(tags, is_plain) &&
+         std::ranges::any_of(files, [&](const auto& file) {
+           return checkpoint::is_companion_name(file.first) && is_plain(file.first);
+         });
 }
 
 // As a writer leaves a file whose length it set in advance.
@@ -113,17 +127,14 @@ Watcher::Stamps Watcher::newer_state(const Stamps& stamps) const {
   return newer;
 }
 
-// Whether some files of state are new, and others may be yet to follow. One that was already older
-// than the rest of the stored save is not written each time, as a frozen encoder is not.
-bool Watcher::has_part_of_state(const Stamps& stamps) const {
-  Time stored = INT64_MAX;
-  for (const auto& [path, stamp] : newer_state(stamps))
-    stored = std::min(stored, tree_.resolve(join_path(destination_, path)).value_or(Inode()).mtime);
-  return std::ranges::any_of(stamps, [&](const auto& file) {
-    return is_state_path(file.first) &&
-           file.second.mtime >= stored - kWatchedSaveSettles.count() * kSecond &&
-           is_in_tree(destination_, {file});
-  });
+checkpoint::Overwrite Watcher::progress_of_overwrite(const Stamps& stamps) const {
+  std::vector<checkpoint::OverwrittenFile> files;
+  for (const auto& [path, stamp] : stamps) {
+    const std::optional<Inode> stored = tree_.resolve(join_path(destination_, path));
+    if (stored && is_state_path(path) && stamp.type == S_IFREG)
+      files.push_back({.path = path, .before = stored->mtime, .now = stamp.mtime});
+  }
+  return checkpoint::judge_overwrite(files);
 }
 
 void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
@@ -153,7 +164,7 @@ void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
     item.is_taken = !left.empty() && is_in_tree(destination_, left);
   }
   item.was_ever_taken |= item.is_taken && !stamps.empty();
-  if (item.is_partly_changed && item.obstacle.empty() &&
+  if (item.is_half_new && item.obstacle.empty() &&
       Clock::now() - item.changed >= kWatchedSaveSettles) {
     item.rewritten = newer_state(item.stamps);
   }
@@ -162,7 +173,11 @@ void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
       !item.rewritten.empty() && std::ranges::all_of(item.rewritten, [&](const auto& file) {
         return stamps.contains(file.first) && stamps.at(file.first) != file.second;
       });
-  item.is_partly_changed = has_only_lost || (has_part_of_state(stamps) && !has_come_round);
+  const checkpoint::Overwrite progress = progress_of_overwrite(stamps);
+  item.is_half_new = progress == checkpoint::Overwrite::unfinished ||
+                     (progress == checkpoint::Overwrite::doubtful && !has_come_round);
+  item.has_lost_files = has_only_lost;
+  item.is_set_aside = false;
   item.stamps = std::move(stamps);
   item.changed = Clock::now();
   item.not_before = {};
@@ -174,11 +189,16 @@ void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
 void Watcher::update_items(const Stamps& stamps, PlainFolder& listed) {
   std::set<std::string> tags;
   std::set<std::string> runs;
-  for (const std::string& found : checkpoint::checkpoint_paths(listed.tree())) {
+  for (const std::string& found : checkpoint::checkpoint_paths(listed.tree(), folder_.substr(1))) {
     const std::optional<std::string> path = path_below(folder_, "/" + found);
     if (!path) continue;
     tags.insert(*path);
     if (!path->empty()) runs.emplace(parent_path(*path));
+  }
+  if (are_files_of_one_save(tags, stamps)) {
+    tags = {""};
+    runs.clear();
+    std::erase_if(items_, [&](const auto& item) { return stamps.contains(item.first); });
   }
   // Until it has its first tag, a run that holds a model looks like one itself.
   std::erase_if(items_, [&](const auto& item) { return runs.contains(item.first); });
@@ -228,7 +248,7 @@ void Watcher::see_to_gone(const Stamps& stamps) {
       ++next;
       continue;
     }
-    if (item.is_tag && !item.is_taken && !is_temporary(base_name(path)))
+    if (item.is_tag && !item.is_taken && !item.is_set_aside && !is_temporary(base_name(path)))
       report_missed(path, item.obstacle);
     if (follows_rotation) {
       tree_.edit([&, stored = join_path(destination_, path)](TreeEdit& edit) {
@@ -241,13 +261,13 @@ void Watcher::see_to_gone(const Stamps& stamps) {
 }
 
 bool Watcher::is_pending(const Item& item) const {
-  return !item.is_taken && Clock::now() >= item.not_before;
+  return !item.is_taken && !item.is_set_aside && Clock::now() >= item.not_before;
 }
 
 bool Watcher::has_settled(const std::string& path, const Item& item, bool has_end_marker) const {
   const auto quiet = Clock::now() - item.changed;
   if (item.looks < 2) return false;
-  if (item.is_partly_changed) return quiet >= kPartlyChangedSaveSettles;
+  if (item.has_lost_files || item.is_half_new) return quiet >= kPartlyChangedSaveSettles;
   const checkpoint::StepName own = checkpoint::place_in_series(base_name(path));
   const auto is_next_save = [&](const auto& other) {
     if (parent_path(other.first) != parent_path(path) || other.second.changed < item.changed)
@@ -279,11 +299,15 @@ std::string Watcher::why_being_written(const Item& item) const {
 std::vector<std::string> Watcher::judge(PlainFolder& listed) {
   Tree& plain = listed.tree();
   std::vector<std::string> tags;
+  std::set<std::string> refused;
+  // Loose files that are one save have the item of the whole folder.
   const auto item_at = [&](const std::string& found) {
-    return items_.find(path_below(folder_, "/" + found).value_or("/"));
+    const auto own = items_.find(path_below(folder_, "/" + found).value_or("/"));
+    return own != items_.end() ? own : items_.find("");
   };
   const auto is_wanted = [&](const std::string& found) {
-    return item_at(found) != items_.end() && is_pending(item_at(found)->second);
+    const auto item = item_at(found);
+    return item != items_.end() && is_pending(item->second) && !refused.contains(item->first);
   };
   const auto visit = [&](const checkpoint::FoundTag& found) {
     auto& [path, item] = *item_at(found.path);
@@ -293,7 +317,12 @@ std::vector<std::string> Watcher::judge(PlainFolder& listed) {
         S_ISDIR(found.inode.mode) &&
         ask_frameworks(&checkpoint::Framework::has_end_marker,
                        checkpoint::Folder(plain, found.path, found.inode.ino));
-    if (item.obstacle.empty() && has_settled(path, item, has_end_marker)) tags.push_back(path);
+    std::erase(tags, path);
+    if (item.obstacle.empty() && has_settled(path, item, has_end_marker)) {
+      tags.push_back(path);
+    } else {
+      refused.insert(path);
+    }
     // A save that was killed lies there for good, and need not be judged at every look.
     if (!found.why_incomplete.empty() && Clock::now() - item.changed > kWatchedSaveSettles)
       item.not_before = Clock::now() + kPauseAfterRefusal;
@@ -313,7 +342,7 @@ std::vector<std::string> Watcher::judge(PlainFolder& listed) {
       item.obstacle = describe(plain.view(file->ino)->flaw());
     if (!item.obstacle.empty() || !has_settled(path, item, false)) continue;
     const bool points = !is_state_path(path) || item.stamps.at(path).type == S_IFLNK ||
-                        base_name(path).starts_with("latest");
+                        checkpoint::is_tracker_name(base_name(path));
     (points ? pointers : order).push_back(path);
   }
   order.insert(order.end(), tags.rbegin(), tags.rend());
@@ -362,44 +391,63 @@ void Watcher::take(const std::string& path, const Item& item) {
 bool Watcher::points_ahead(const std::string& path, const Item& item) const {
   if (item.is_tag) return false;
   const Stamp& own = item.stamps.at(path);
+  if (own.type == S_IFREG && !checkpoint::is_tracker_name(base_name(path))) return false;
+  std::string text = own.target;
+  if (own.type == S_IFREG && checkpoint::is_text_tracker(base_name(path), own.size))
+    std::getline(std::ifstream(join_path(folder_, path)), text);
   const Item* named = nullptr;
   Time named_start = 0;
   for (const auto& [other, tag] : items_) {
     if (!tag.is_tag || parent_path(other) != parent_path(path) ||
         part_of(last_stamps_, other).empty())
       continue;
-    if (own.type == S_IFLNK && base_name(own.target) == base_name(other)) return !tag.is_taken;
-    // A tracker names the last save that began before it was written.
+    if (checkpoint::name_pointed_to(text) == base_name(other)) return !tag.is_taken;
+    // Failing that, a tracker names the last save that began before it was written.
     Time start = INT64_MAX;
-    for (const auto& [file, stamp] : tag.stamps) start = std::min(start, stamp.mtime);
+    for (const auto& [file, stamp] : tag.stamps) {
+      if (is_state_path(file)) start = std::min(start, stamp.mtime);
+    }
     if (start <= own.mtime && start >= named_start)
       std::tie(named, named_start) = std::pair(&tag, start);
   }
-  return own.type == S_IFREG && base_name(path).starts_with("latest") && named != nullptr &&
-         !named->is_taken;
+  return own.type == S_IFREG && named != nullptr && !named->is_taken;
+}
+
+std::string Watcher::place_aside(const std::string& path) const {
+  return join_path(destination_, (path.empty() ? "last" : path) + ".tmp");
+}
+
+void Watcher::clear_place_aside(const std::string& path) {
+  const std::string aside = place_aside(path);
+  if (!tree_.resolve(aside)) return;
+  tree_.edit([&](TreeEdit& edit) {
+    edit.keep_no_weights();
+    edit.remove_all({edit.make_folders(kRootIno, parent_path(aside)), base_name(aside)}, true);
+  });
 }
 
 // It may be the last save or half of it. Under a temporary name it is not lost, and not resumed
 // from.
-void Watcher::set_aside(const std::string& path) {
-  const std::string aside = join_path(destination_, (path.empty() ? "last" : path) + ".tmp");
-  tree_.edit([&](TreeEdit& edit) {
-    edit.keep_no_weights();
-    const Ino folder = edit.make_folders(kRootIno, parent_path(aside));
-    if (edit.resolve(aside)) edit.remove_all({folder, base_name(aside)}, true);
-  });
-  import_path(tree_, join_path(folder_, path), aside, {.holds_files = true});
+void Watcher::set_aside(const std::string& path, Item& item) {
+  clear_place_aside(path);
+  import_path(tree_, join_path(folder_, path), place_aside(path), {.holds_files = true});
+  item.is_set_aside = true;
   reports_.remark(fmt::format("only some of the state in {} is new, so it was taken in as {}",
-                              join_path(folder_, path), aside));
+                              join_path(folder_, path), place_aside(path)));
 }
 
 void Watcher::attempt(const std::string& path, Item& item) {
   if (points_ahead(path, item)) return;
   try {
-    take(path, item);
-    item.is_taken = item.was_ever_taken = true;
+    if (item.is_half_new) {
+      set_aside(path, item);
+    } else {
+      take(path, item);
+      if (item.is_tag) clear_place_aside(path);
+      item.is_taken = item.was_ever_taken = true;
+      item.rewritten.clear();
+    }
     item.has_failed = false;
-    item.rewritten.clear();
   } catch (const std::exception& failure) {
     const Error error = error_from(failure);
     item.obstacle = error.what();
@@ -460,13 +508,12 @@ bool Watcher::finish() {
     look();
   }
   bool is_done = last_failure_.empty();
-  for (const auto& [path, item] : items_) {
+  for (auto& [path, item] : items_) {
     is_done &= !item.has_failed;
-    if (item.is_taken || !item.is_tag) continue;
-    if (item.is_partly_changed && item.obstacle.empty() &&
-        has_part_of_state(part_of(last_stamps_, path))) {
+    if (item.is_taken || item.is_set_aside || !item.is_tag) continue;
+    if (item.is_half_new && item.obstacle.empty() && !part_of(last_stamps_, path).empty()) {
       try {
-        set_aside(path);
+        set_aside(path, item);
         continue;
       } catch (const Error& error) {
         reports_.remark(error.what());

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "checkpoint/overwrite.h"
 #include "ops/host/name_notices.h"
 #include "vfs/tree.h"
 
@@ -47,15 +48,17 @@ class Watcher {
   // A tag, or a file or link beside the tags.
   struct Item {
     Stamps stamps;
-    Stamps rewritten;  // its newer files of state, when it last rested partly changed
+    Stamps rewritten;  // its newer files of state, when it last rested half new
     Clock::time_point changed;
     Clock::time_point not_before;  // after a failure
     int looks = 0;                 // that found these stamps
     bool is_tag = false;
     bool is_taken = false;
     bool was_ever_taken = false;
-    bool is_partly_changed = false;  // it may be half way through a deletion or an overwrite
-    std::string obstacle;            // why it was not taken when it was last judged
+    bool has_lost_files = false;  // it may be half way through a deletion
+    bool is_half_new = false;     // it may be half way through an overwrite
+    bool is_set_aside = false;
+    std::string obstacle;  // why it was not taken when it was last judged
     bool has_failed = false;
   };
 
@@ -69,9 +72,11 @@ class Watcher {
   std::string why_being_written(const Item& item) const;
   bool is_in_tree(const std::string& top, const Stamps& stamps) const;
   Stamps newer_state(const Stamps& stamps) const;
-  bool has_part_of_state(const Stamps& stamps) const;
+  checkpoint::Overwrite progress_of_overwrite(const Stamps& stamps) const;
   bool points_ahead(const std::string& path, const Item& item) const;
-  void set_aside(const std::string& path);
+  std::string place_aside(const std::string& path) const;
+  void clear_place_aside(const std::string& path);
+  void set_aside(const std::string& path, Item& item);
   void attempt(const std::string& path, Item& item);
   void take(const std::string& path, const Item& item);
   bool is_pending(const Item& item) const;

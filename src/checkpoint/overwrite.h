@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "base/os.h"
+
+// Tells, by names and times alone, whether a save over an earlier one has got to all its files.
+// Thread-safe.
+namespace ckptfs::checkpoint {
+
+// A file of state, with its mtime in the earlier save and now.
+struct OverwrittenFile {
+  std::string_view path;
+  Time before = 0;
+  Time now = 0;
+};
+
+enum class Overwrite : uint8_t {
+  whole,
+  doubtful,    // a file is old that may be yet to follow, or may be no part of each save
+  unfinished,  // weights and training state are of different saves
+};
+
+Overwrite judge_overwrite(std::span<const OverwrittenFile> files);
+
+}  // namespace ckptfs::checkpoint

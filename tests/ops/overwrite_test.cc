@@ -1,0 +1,44 @@
+#include "checkpoint/overwrite.h"
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+namespace ckptfs::checkpoint {
+namespace {
+
+// The times are in seconds.
+Overwrite judge_in_seconds(std::vector<OverwrittenFile> files) {
+  for (OverwrittenFile& file : files) {
+    file.before *= kSecond;
+    file.now *= kSecond;
+  }
+  return judge_overwrite(files);
+}
+
+TEST(Overwrites, WeightsAndOptimizerMustBothBeNew) {
+  using enum Overwrite;
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"optimizer.pt", 90, 690}}), whole);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"optimizer.pt", 90, 90}}), unfinished);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 0}, {"optimizer.pt", 90, 600}}), unfinished);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 6000, 6600}, {"optimizer.pt", 0, 0}}), unfinished);
+}
+
+TEST(Overwrites, OtherFilesAreWaitedForIfTheEarlierSaveWroteThem) {
+  using enum Overwrite;
+  EXPECT_EQ(judge_in_seconds({{"g.pt", 0, 600}, {"d.pt", 20, 20}}), doubtful);
+  EXPECT_EQ(judge_in_seconds({{"g.pt", 0, 0}, {"d.pt", 20, 25}}), doubtful);
+  EXPECT_EQ(judge_in_seconds(
+                {{"rng_state_0.pth", 0, 600}, {"rng_state_1.pth", 1, 1}, {"model.pt", 2, 602}}),
+            doubtful);
+  EXPECT_EQ(judge_in_seconds({{"unet.pt", 600, 1200}, {"vae.pt", 0, 0}}), whole);
+  EXPECT_EQ(judge_in_seconds({{"last.pt", 0, 600}, {"best.pt", 1, 1}}), whole);
+}
+
+TEST(Overwrites, TheRestOfASaveThatWasSeenEarlyMakesItWhole) {
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 600, 600}, {"optimizer.pt", 90, 690}}),
+            Overwrite::whole);
+}
+
+}  // namespace
+}  // namespace ckptfs::checkpoint
