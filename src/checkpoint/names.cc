@@ -85,6 +85,15 @@ bool is_companion_name(std::string_view name) {
                                 "random_states", "training_args", "extra_state"});
 }
 
+bool is_optimizer_name(std::string_view name) {
+  return is_state_name(name) &&
+         (name.ends_with(".pdopt") || starts_with_any(name, {"optimizer", "optim.", "optim_"}));
+}
+
+bool is_occasional_name(std::string_view name) {
+  return has_word(name, {"best", "final"});
+}
+
 bool is_log_file_name(std::string_view name) {
   return ends_with_any(name, {".log", ".out", ".err", ".csv", ".jsonl"}) ||
          starts_with_any(name, {"events.out.", "eval_", "predictions"});

@@ -48,6 +48,10 @@ std::optional<ShardName> parse_shard_name(std::string_view name);
 bool is_state_name(std::string_view name);
 // State that is of no use without weights beside it.
 bool is_companion_name(std::string_view name);
+// Of those, what every save that can be resumed from must write anew.
+bool is_optimizer_name(std::string_view name);
+// Weights that are saved only when the score improves, or when training ends.
+bool is_occasional_name(std::string_view name);
 // Logs and results, whether files or folders, which are no part of any checkpoint.
 bool is_log_file_name(std::string_view name);
 bool is_log_folder_name(std::string_view name);

@@ -19,11 +19,6 @@ std::string without_digits(std::string_view path) {
   return text;
 }
 
-// It is saved only when the score improves.
-bool is_best_so_far(const OverwrittenFile& file) {
-  return has_word(base_name(file.path), {"best"});
-}
-
 }  // namespace
 
 Overwrite judge_overwrite(std::span<const OverwrittenFile> files) {
@@ -31,7 +26,7 @@ Overwrite judge_overwrite(std::span<const OverwrittenFile> files) {
   const OverwrittenFile* first = nullptr;
   bool has_new_weights = false;
   for (const OverwrittenFile& file : files) {
-    if (file.now == file.before || is_best_so_far(file)) continue;
+    if (file.now == file.before || is_occasional_name(base_name(file.path))) continue;
     rewritten.insert(without_digits(file.path));
     has_new_weights |= !is_companion_name(base_name(file.path));
     if (first == nullptr || file.before < first->before) first = &file;
@@ -41,15 +36,17 @@ Overwrite judge_overwrite(std::span<const OverwrittenFile> files) {
   const Time spread = std::max(kLeastSpreadOfSave, (first->now - first->before) / 2);
   Overwrite verdict = Overwrite::whole;
   for (const OverwrittenFile& file : files) {
-    // One that is much newer than the earlier save belongs to this one, and was seen early.
-    if (file.now != file.before || is_best_so_far(file) || file.now > first->before + spread)
-      continue;
-    // A run that has shrunk leaves the files of its last ranks behind.
-    if (is_companion_name(base_name(file.path)) && !rewritten.contains(without_digits(file.path)))
-      return Overwrite::unfinished;
+    const std::string_view name = base_name(file.path);
     // One that is much older was left alone before, as a frozen encoder is.
-    if (file.now < first->before - spread) continue;
-    if (!has_new_weights) return Overwrite::unfinished;
+    if (file.now != file.before || is_occasional_name(name) || file.now < first->before - spread)
+      continue;
+    // One that is far closer to this save than to the earlier one was merely seen early.
+    const Time since_earlier = file.now - first->before;
+    if (since_earlier > spread && since_earlier > 10 * (first->now - file.now)) continue;
+    // A run that has shrunk leaves the files of its last ranks behind.
+    const bool is_needed =
+        is_optimizer_name(name) || (!has_new_weights && !is_companion_name(name));
+    if (is_needed && !rewritten.contains(without_digits(file.path))) return Overwrite::unfinished;
     verdict = Overwrite::doubtful;
   }
   return verdict;

@@ -175,12 +175,36 @@ def test_half_an_overwrite_does_not_replace_the_whole_save(cluster, place, order
         time.sleep(2.5)  # The trainer is killed, and later gets just as far.
         write(watch.out / place, {one: weights(3)})
     assert (watch.stored() / place / one).read_bytes() == weights(1)
-    assert digests(watch.stored() / "last.tmp") == digests(watch.out / place)
-    chosen = cluster.run("latest", "run", "--store", "store").splitlines()[-1]
-    assert chosen == f"run/{place or 'model.safetensors'}"
+    tag = place or "model.safetensors"
+    assert digests(watch.stored() / f"{tag}.tmp") == digests(watch.out / place)
+    assert cluster.run("latest", "run", "--store", "store").splitlines()[-1] == f"run/{tag}"
     with watching(cluster) as watch:
         write(watch.out / place, {other: weights(4)})
     assert digests(watch.stored()) == digests(watch.out)
+
+
+def test_half_a_save_into_a_cleared_folder_does_not_replace_the_whole_one(cluster):
+    with watching(cluster) as watch:
+        last = watch.out / "last"
+        write(last, {"model.safetensors": weights(1), "optimizer.safetensors": weights(2)})
+        watch.wait_for("took in")
+        whole = digests(last)
+        shutil.rmtree(last)
+        write(last, {"model.safetensors": weights(3)})
+    assert digests(watch.stored() / "last") == whole
+
+
+@pytest.mark.parametrize("last_file", ["optimizer.safetensors", "config.json"])
+def test_a_model_at_the_top_leaves_the_rotated_steps_in_the_store(cluster, last_file):
+    with watching(cluster) as watch:
+        for step in (1, 2):
+            write(watch.out / f"checkpoints/step-{step}", trainer_files(step))
+        watch.wait_for("took in", times=2)
+        saved = digests(watch.out)
+        shutil.rmtree(watch.out / "checkpoints/step-1")
+        data = b"{}" if last_file.endswith("json") else weights(4)
+        write(watch.out, {"model.safetensors": weights(3), last_file: data})
+    assert digests(watch.stored()) == saved | digests(watch.out)
 
 
 def test_a_file_that_no_save_rewrites_holds_none_back(cluster):
@@ -257,6 +281,7 @@ def test_exported_trackers_and_links_name_the_exported_tag(cluster):
         "last_checkpoint": "/work/out/step-{}\n",
         "latest_checkpointed_iteration.txt": "{}",
         "latest_notes.txt": "all is well",
+        "latest_job_id": "84721",
     }
     write(out, {name: text.format(10).encode() for name, text in trackers.items()})
     (out / "best").symlink_to("step-9/")

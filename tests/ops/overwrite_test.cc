@@ -21,7 +21,7 @@ TEST(Overwrites, WeightsAndOptimizerMustBothBeNew) {
   EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"optimizer.pt", 90, 690}}), whole);
   EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"optimizer.pt", 90, 90}}), unfinished);
   EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 0}, {"optimizer.pt", 90, 600}}), unfinished);
-  EXPECT_EQ(judge_in_seconds({{"model.pt", 6000, 6600}, {"optimizer.pt", 0, 0}}), unfinished);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 100}, {"optimizer.pt", 55, 55}}), unfinished);
 }
 
 TEST(Overwrites, OtherFilesAreWaitedForIfTheEarlierSaveWroteThem) {
@@ -33,10 +33,13 @@ TEST(Overwrites, OtherFilesAreWaitedForIfTheEarlierSaveWroteThem) {
             doubtful);
   EXPECT_EQ(judge_in_seconds({{"unet.pt", 600, 1200}, {"vae.pt", 0, 0}}), whole);
   EXPECT_EQ(judge_in_seconds({{"last.pt", 0, 600}, {"best.pt", 1, 1}}), whole);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"model_final.pt", 1, 1}}), whole);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"scaler.pkl", 1, 1}}), doubtful);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 600, 1200}, {"training_args.bin", 0, 0}}), whole);
 }
 
 TEST(Overwrites, TheRestOfASaveThatWasSeenEarlyMakesItWhole) {
-  EXPECT_EQ(judge_in_seconds({{"model.pt", 600, 600}, {"optimizer.pt", 90, 690}}),
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 1800, 1800}, {"optimizer.pt", 90, 1890}}),
             Overwrite::whole);
 }
 

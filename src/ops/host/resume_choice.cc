@@ -13,16 +13,21 @@
 namespace ckptfs::ops {
 namespace {
 
-// What a tracker must say to name `chosen`, if it names another save.
-std::optional<std::string> retargeted(std::string text, std::string_view chosen) {
+// What a tracker must say to name `tag`, if it names another save. Other bare numbers than
+// Megatron's may count anything.
+std::optional<std::string> retargeted(Tree& tree, std::string_view tracker, std::string text,
+                                      const std::string& tag) {
   const std::string_view named = checkpoint::name_pointed_to(text);
-  const checkpoint::StepName wanted = checkpoint::place_in_series(chosen);
-  std::string name(chosen);
-  if (is_all_digits(named) && !is_all_digits(chosen) && !wanted.steps.empty()) {
+  const checkpoint::StepName wanted = checkpoint::place_in_series(base_name(tag));
+  std::string name(base_name(tag));
+  if (tracker == checkpoint::kTrackerNames[0]) {
+    if (!is_all_digits(named) || wanted.steps.empty()) return std::nullopt;
     name = std::to_string(wanted.steps.back());
-  } else if (!checkpoint::names_a_tag(named) &&
-             checkpoint::place_in_series(named).series != wanted.series) {
-    return std::nullopt;
+  } else {
+    const bool is_sibling = !named.empty() && tree.resolve(join_path(parent_path(tag), named));
+    const bool is_of_series =
+        !is_all_digits(named) && checkpoint::place_in_series(named).series == wanted.series;
+    if (!is_sibling && !is_of_series) return std::nullopt;
   }
   if (name == named) return std::nullopt;
   text.replace(named.data() - text.data(), named.size(), name);
@@ -68,7 +73,7 @@ ResumeChoice choose_for_resuming(Tree& tree, const std::string& run, const std::
         choice.left_out.emplace(folder, entry.name);
       } else if (S_ISREG(inode.mode) && checkpoint::is_text_tracker(entry.name, inode.size)) {
         const std::string text = checkpoint::read_as_text(*tree.view(inode.ino), entry.name);
-        if (const auto other = retargeted(text, base_name(path)))
+        if (const auto other = retargeted(tree, entry.name, text, tag))
           choice.trackers[{folder, entry.name}] = *other;
       }
     }

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <ranges>
 #include <thread>
 
 #include "base/subpath.h"
@@ -39,6 +40,10 @@ bool is_state_path(std::string_view path) {
   return checkpoint::is_state_name(base_name(path));
 }
 
+bool is_optimizer_path(std::string_view path) {
+  return checkpoint::is_optimizer_name(base_name(path));
+}
+
 // The entries at and below `path`.
 template <typename Map>
 Map part_of(const Map& all, const std::string& path) {
@@ -49,17 +54,41 @@ Map part_of(const Map& all, const std::string& path) {
   return part;
 }
 
-// As model.pt and optimizer.pt are, straight in the watched folder. They must go in together.
+// The loose files of a run that each save writes over, if an optimizer's is among them.
 template <typename Map>
-bool are_files_of_one_save(const std::set<std::string>& tags, const Map& files) {
-  const auto is_plain = [&](const std::string& path) {
-    return files.contains(path) && parent_path(path).empty() &&
-           checkpoint::place_in_series(path).steps.empty();
-  };
-  return !tags.empty() && std::ranges::all_of(tags, is_plain) &&
-         std::ranges::any_of(files, [&](const auto& file) {
-           return checkpoint::is_companion_name(file.first) && is_plain(file.first);
-         });
+Map saved_together(const Map& all, const std::string& run) {
+  Map files = part_of(all, run);
+  std::erase_if(files, [&](const auto& file) {
+    const std::string_view name = base_name(file.first);
+    return parent_path(file.first) != run || file.second.type != S_IFREG || is_temporary(name) ||
+           !checkpoint::is_state_name(name) || checkpoint::is_occasional_name(name) ||
+           !checkpoint::place_in_series(name).steps.empty();
+  });
+  return std::ranges::any_of(files | std::views::keys, is_optimizer_path) ? files : Map();
+}
+
+// Whether the stored folder has steps in it that the trainer has since rotated away.
+bool has_other_steps(const IndexView& index, Ino stored, std::optional<Inode> copy) {
+  return std::ranges::any_of(index.list(stored), [&](const DirectoryEntry& entry) {
+    const std::optional<Inode> same =
+        copy && S_ISDIR(copy->mode) ? index.lookup(copy->ino, entry.name) : std::nullopt;
+    if (checkpoint::is_step_name(entry.name) && checkpoint::plainly_names_a_tag(entry.name))
+      return !same;
+    return S_ISDIR(entry.mode) && has_other_steps(index, entry.ino, same);
+  });
+}
+
+// A whole run looks like one tag once a model is saved at its top. Its older steps must stay.
+void put_in_place(TreeEdit& edit, Ino from, Ino to, const std::string& name) {
+  const std::optional<Inode> old = edit.lookup(to, name);
+  const Inode copy = edit.lookup(from, name).value_or(Inode());
+  if (old && S_ISDIR(old->mode) && S_ISDIR(copy.mode) && has_other_steps(edit, old->ino, copy)) {
+    for (const DirectoryEntry& entry : edit.list(copy.ino))
+      put_in_place(edit, copy.ino, old->ino, entry.name);
+    return;
+  }
+  if (old && (S_ISDIR(old->mode) || S_ISDIR(copy.mode))) edit.remove_all({to, name}, true);
+  edit.rename({from, name}, {to, name}, 0);
 }
 
 // As a writer leaves a file whose length it set in advance.
@@ -127,14 +156,26 @@ Watcher::Stamps Watcher::newer_state(const Stamps& stamps) const {
   return newer;
 }
 
-checkpoint::Overwrite Watcher::progress_of_overwrite(const Stamps& stamps) const {
+checkpoint::Overwrite Watcher::progress_of_overwrite(const std::string& path,
+                                                     const Stamps& stamps) const {
+  const IndexView index = tree_.store().read();
   std::vector<checkpoint::OverwrittenFile> files;
-  for (const auto& [path, stamp] : stamps) {
-    const std::optional<Inode> stored = tree_.resolve(join_path(destination_, path));
-    if (stored && is_state_path(path) && stamp.type == S_IFREG)
-      files.push_back({.path = path, .before = stored->mtime, .now = stamp.mtime});
+  bool has_new_state = false;
+  for (const auto& [file, stamp] : stamps) {
+    if (!is_state_path(file) || stamp.type != S_IFREG) continue;
+    const std::optional<Inode> stored = index.resolve(join_path(destination_, file));
+    if (stored) files.push_back({.path = file, .before = stored->mtime, .now = stamp.mtime});
+    has_new_state |= !stored || stored->mtime != stamp.mtime;
   }
-  return checkpoint::judge_overwrite(files);
+  const checkpoint::Overwrite verdict = checkpoint::judge_overwrite(files);
+  const Inode tag = index.resolve(join_path(destination_, path)).value_or(Inode());
+  if (verdict != checkpoint::Overwrite::whole || !has_new_state || !S_ISDIR(tag.mode) ||
+      std::ranges::any_of(stamps | std::views::keys, is_optimizer_path))
+    return verdict;
+  // The trainer has cleared the folder first, and has not got to the optimizer yet.
+  const bool had_optimizer =
+      std::ranges::any_of(index.list(tag.ino), is_optimizer_path, &DirectoryEntry::name);
+  return had_optimizer ? checkpoint::Overwrite::doubtful : verdict;
 }
 
 void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
@@ -173,7 +214,7 @@ void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
       !item.rewritten.empty() && std::ranges::all_of(item.rewritten, [&](const auto& file) {
         return stamps.contains(file.first) && stamps.at(file.first) != file.second;
       });
-  const checkpoint::Overwrite progress = progress_of_overwrite(stamps);
+  const checkpoint::Overwrite progress = progress_of_overwrite(path, stamps);
   item.is_half_new = progress == checkpoint::Overwrite::unfinished ||
                      (progress == checkpoint::Overwrite::doubtful && !has_come_round);
   item.has_lost_files = has_only_lost;
@@ -195,17 +236,26 @@ void Watcher::update_items(const Stamps& stamps, PlainFolder& listed) {
     tags.insert(*path);
     if (!path->empty()) runs.emplace(parent_path(*path));
   }
-  if (are_files_of_one_save(tags, stamps)) {
-    tags = {""};
-    runs.clear();
-    std::erase_if(items_, [&](const auto& item) { return stamps.contains(item.first); });
-  }
   // Until it has its first tag, a run that holds a model looks like one itself.
   std::erase_if(items_, [&](const auto& item) { return runs.contains(item.first); });
-  for (const std::string& path : tags) update_item(path, true, part_of(stamps, path));
+  Stamps grouped;
+  for (const std::string& run : runs) {
+    const Stamps files = saved_together(stamps, run);
+    const auto first =
+        std::ranges::find_if(files, [&](const auto& file) { return tags.contains(file.first); });
+    if (first == files.end()) continue;
+    for (const auto& [path, stamp] : files) {
+      if (path != first->first) items_.erase(path);
+    }
+    update_item(first->first, true, files);
+    grouped.insert(files.begin(), files.end());
+  }
+  for (const std::string& path : tags) {
+    if (!grouped.contains(path)) update_item(path, true, part_of(stamps, path));
+  }
   for (const auto& [path, stamp] : stamps) {
-    if (tags.contains(path) || !runs.contains(std::string(parent_path(path))) ||
-        is_temporary(base_name(path)))
+    if (tags.contains(path) || grouped.contains(path) ||
+        !runs.contains(std::string(parent_path(path))) || is_temporary(base_name(path)))
       continue;
     if (stamp.size <= kLargestSideFile || is_state_path(path))
       update_item(path, false, {{path, stamp}});
@@ -294,35 +344,39 @@ std::string Watcher::why_being_written(const Item& item) const {
   return "";
 }
 
+// For loose files. Those of a folder are judged with it.
+std::string Watcher::why_flawed(const Item& item, Tree& plain) const {
+  for (const auto& [path, stamp] : item.stamps) {
+    const std::optional<Inode> file = plain.resolve(join_path(folder_.substr(1), path));
+    if (!file || !S_ISREG(file->mode)) continue;
+    if (const std::string flaw(describe(plain.view(file->ino)->flaw())); !flaw.empty())
+      return fmt::format("{} {}", base_name(path), flaw);
+  }
+  return "";
+}
+
 // In the order in which they are to be taken: other files of state, the tags from the oldest on,
 // and last what may point to them.
 std::vector<std::string> Watcher::judge(PlainFolder& listed) {
   Tree& plain = listed.tree();
   std::vector<std::string> tags;
-  std::set<std::string> refused;
-  // Loose files that are one save have the item of the whole folder.
   const auto item_at = [&](const std::string& found) {
-    const auto own = items_.find(path_below(folder_, "/" + found).value_or("/"));
-    return own != items_.end() ? own : items_.find("");
+    return items_.find(path_below(folder_, "/" + found).value_or("/"));
   };
   const auto is_wanted = [&](const std::string& found) {
-    const auto item = item_at(found);
-    return item != items_.end() && is_pending(item->second) && !refused.contains(item->first);
+    return item_at(found) != items_.end() && is_pending(item_at(found)->second);
   };
   const auto visit = [&](const checkpoint::FoundTag& found) {
     auto& [path, item] = *item_at(found.path);
     item.is_tag = true;
     item.obstacle = found.why_incomplete.empty() ? why_being_written(item) : found.why_incomplete;
+    if (item.obstacle.empty() && !S_ISDIR(found.inode.mode))
+      item.obstacle = why_flawed(item, plain);
     const bool has_end_marker =
         S_ISDIR(found.inode.mode) &&
         ask_frameworks(&checkpoint::Framework::has_end_marker,
                        checkpoint::Folder(plain, found.path, found.inode.ino));
-    std::erase(tags, path);
-    if (item.obstacle.empty() && has_settled(path, item, has_end_marker)) {
-      tags.push_back(path);
-    } else {
-      refused.insert(path);
-    }
+    if (item.obstacle.empty() && has_settled(path, item, has_end_marker)) tags.push_back(path);
     // A save that was killed lies there for good, and need not be judged at every look.
     if (!found.why_incomplete.empty() && Clock::now() - item.changed > kWatchedSaveSettles)
       item.not_before = Clock::now() + kPauseAfterRefusal;
@@ -337,9 +391,7 @@ std::vector<std::string> Watcher::judge(PlainFolder& listed) {
   for (auto& [path, item] : items_) {
     if (item.is_tag || !is_pending(item) || !last_stamps_.contains(path)) continue;
     item.obstacle = why_being_written(item);
-    const std::optional<Inode> file = plain.resolve(join_path(folder_.substr(1), path));
-    if (item.obstacle.empty() && file && S_ISREG(file->mode))
-      item.obstacle = describe(plain.view(file->ino)->flaw());
+    if (item.obstacle.empty()) item.obstacle = why_flawed(item, plain);
     if (!item.obstacle.empty() || !has_settled(path, item, false)) continue;
     const bool points = !is_state_path(path) || item.stamps.at(path).type == S_IFLNK ||
                         checkpoint::is_tracker_name(base_name(path));
@@ -350,19 +402,26 @@ std::vector<std::string> Watcher::judge(PlainFolder& listed) {
   return order;
 }
 
-void Watcher::take(const std::string& path, const Item& item) {
-  // The watched folder may itself be the tag. It then stays, and its entries are replaced.
-  const std::string below(parent_path(path));
+// What it consists of, in the folder that holds it. The watched folder may itself be the tag, which
+// then stays while its entries are replaced.
+std::vector<std::string> Watcher::names_of(const std::string& path, const Item& item) {
   std::set<std::string> names;
   if (!path.empty()) names.emplace(base_name(path));
-  for (const auto& [file, stamp] : path.empty() ? item.stamps : Stamps())
-    names.emplace(split(file, '/')[0]);
+  for (const auto& [file, stamp] : item.stamps) {
+    const std::string below = path_below(parent_path(path), file).value_or("");
+    names.emplace(below.substr(0, below.find('/')));
+  }
+  return {names.begin(), names.end()};
+}
+
+void Watcher::take(const std::string& path, const Item& item) {
+  const std::string below(parent_path(path));
+  const std::vector<std::string> names = names_of(path, item);
   if (names.empty()) return;
   const Scratch scratch(tree_);
   const std::string copy = join_path(scratch.path(), "copy");
   const CopyReport report =
-      import_path(tree_, join_path(folder_, below), copy,
-                  {.only = {names.begin(), names.end()}, .holds_files = true});
+      import_path(tree_, join_path(folder_, below), copy, {.only = names, .holds_files = true});
   Stamps copied;
   Stamps state;
   for (const auto& file : item.stamps) {
@@ -375,12 +434,7 @@ void Watcher::take(const std::string& path, const Item& item) {
     if (is_same_save) edit.keep_no_weights();
     const Ino from = edit.resolve(copy).value_or(Inode()).ino;
     const Ino to = edit.make_folders(kRootIno, join_path(destination_, below));
-    for (const std::string& name : names) {
-      const std::optional<Inode> old = edit.lookup(to, name);
-      if (old && (S_ISDIR(old->mode) || S_ISDIR(edit.lookup(from, name).value_or(Inode()).mode)))
-        edit.remove_all({to, name}, true);
-      edit.rename({from, name}, {to, name}, 0);
-    }
+    for (const std::string& name : names) put_in_place(edit, from, to, name);
   });
   tree_.sync_names();
   for (const std::string& warning : report.warnings) reports_.remark(warning);
@@ -430,7 +484,12 @@ void Watcher::clear_place_aside(const std::string& path) {
 // from.
 void Watcher::set_aside(const std::string& path, Item& item) {
   clear_place_aside(path);
-  import_path(tree_, join_path(folder_, path), place_aside(path), {.holds_files = true});
+  if (path.empty() || item.stamps.contains(path)) {
+    import_path(tree_, join_path(folder_, parent_path(path)), place_aside(path),
+                {.only = names_of(path, item), .holds_files = true});
+  } else {
+    import_path(tree_, join_path(folder_, path), place_aside(path), {.holds_files = true});
+  }
   item.is_set_aside = true;
   reports_.remark(fmt::format("only some of the state in {} is new, so it was taken in as {}",
                               join_path(folder_, path), place_aside(path)));
@@ -454,7 +513,10 @@ void Watcher::attempt(const std::string& path, Item& item) {
     // If the trainer has changed it, the next look starts afresh.
     Stamps now;
     list("", now);
-    if (part_of(now, path) != item.stamps) return;
+    std::erase_if(now, [&](const auto& file) {
+      return !item.stamps.contains(file.first) && !path_below(path, file.first);
+    });
+    if (now != item.stamps) return;
     item.not_before = Clock::now() + kPauseAfterRefusal;
     if (std::exchange(item.has_failed, true)) return;
     reports_.remark(

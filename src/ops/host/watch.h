@@ -45,7 +45,8 @@ class Watcher {
   // Files and links, by their paths from the watched folder.
   using Stamps = std::map<std::string, Stamp>;
 
-  // A tag, or a file or link beside the tags.
+  // A tag, or a file or link beside the tags. Loose files that are saved together, as model.pt and
+  // optimizer.pt are, make one item, which has the path of the first that holds weights.
   struct Item {
     Stamps stamps;
     Stamps rewritten;  // its newer files of state, when it last rested half new
@@ -70,14 +71,16 @@ class Watcher {
   std::vector<std::string> judge(PlainFolder& listed);
   bool has_settled(const std::string& path, const Item& item, bool has_end_marker) const;
   std::string why_being_written(const Item& item) const;
+  std::string why_flawed(const Item& item, Tree& plain) const;
   bool is_in_tree(const std::string& top, const Stamps& stamps) const;
   Stamps newer_state(const Stamps& stamps) const;
-  checkpoint::Overwrite progress_of_overwrite(const Stamps& stamps) const;
+  checkpoint::Overwrite progress_of_overwrite(const std::string& path, const Stamps& stamps) const;
   bool points_ahead(const std::string& path, const Item& item) const;
   std::string place_aside(const std::string& path) const;
   void clear_place_aside(const std::string& path);
   void set_aside(const std::string& path, Item& item);
   void attempt(const std::string& path, Item& item);
+  static std::vector<std::string> names_of(const std::string& path, const Item& item);
   void take(const std::string& path, const Item& item);
   bool is_pending(const Item& item) const;
 
