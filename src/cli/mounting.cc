@@ -7,6 +7,7 @@
 #include "base/subpath.h"
 #include "base/text.h"
 #include "cli/dispatch.h"
+#include "cli/locate.h"
 #include "cli/quantities.h"
 #include "cli/store_owning.h"
 #include "cli/watchdog.h"

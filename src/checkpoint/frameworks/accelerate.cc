@@ -1,5 +1,6 @@
 // Accelerate's save_state(): the model, the optimizer, and last each rank's random state.
 
+#include <fmt/core.h>
 #include "checkpoint/frameworks/framework.h"
 #include "checkpoint/names.h"
 

@@ -1,6 +1,7 @@
 // verl: folders named global_step_100, with rank files in actor and critic, then data.pt, and then
 // a tracker beside them. rank_files.cc knows the files of the ranks.
 
+#include <fmt/core.h>
 #include "checkpoint/frameworks/framework.h"
 #include "checkpoint/names.h"
 

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include "cli/reports/json.h"
 #include "cli/warm_start.h"
 

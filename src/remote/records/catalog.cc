@@ -1,4 +1,5 @@
 #include "remote/records/catalog.h"
+#include <algorithm>
 
 namespace ckptfs::remote {
 

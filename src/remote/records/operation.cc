@@ -3,6 +3,7 @@
 #include <linux/limits.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include "base/error.h"
 #include "base/text.h"
 #include "vfs/virtual_node.h"

@@ -4,6 +4,7 @@
 #include <climits>
 #include <set>
 
+#include <fmt/core.h>
 #include "base/subpath.h"
 #include "base/text.h"
 #include "vfs/virtual_node.h"
