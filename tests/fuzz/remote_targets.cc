@@ -1,6 +1,7 @@
 // The input is a record from a remote, before it is compressed.
 
 #include <algorithm>
+
 #include "base/text.h"
 #include "fuzz/target.h"
 #include "remote/records/catalog.h"

@@ -8,7 +8,6 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
-#include <ranges>
 #include <thread>
 
 #include "base/subpath.h"
@@ -40,8 +39,10 @@ bool is_state_path(std::string_view path) {
   return checkpoint::is_state_name(base_name(path));
 }
 
-bool is_optimizer_path(std::string_view path) {
-  return checkpoint::is_optimizer_name(base_name(path));
+template <typename Map>
+bool has_optimizer(const Map& files) {
+  return std::ranges::any_of(
+      files, [](const auto& file) { return checkpoint::is_optimizer_name(base_name(file.first)); });
 }
 
 // The entries at and below `path`.
@@ -64,7 +65,7 @@ Map saved_together(const Map& all, const std::string& run) {
            !checkpoint::is_state_name(name) || checkpoint::is_occasional_name(name) ||
            !checkpoint::place_in_series(name).steps.empty();
   });
-  return std::ranges::any_of(files | std::views::keys, is_optimizer_path) ? files : Map();
+  return has_optimizer(files) ? files : Map();
 }
 
 // Whether the stored folder has steps in it that the trainer has since rotated away.
@@ -170,11 +171,11 @@ checkpoint::Overwrite Watcher::progress_of_overwrite(const std::string& path,
   const checkpoint::Overwrite verdict = checkpoint::judge_overwrite(files);
   const Inode tag = index.resolve(join_path(destination_, path)).value_or(Inode());
   if (verdict != checkpoint::Overwrite::whole || !has_new_state || !S_ISDIR(tag.mode) ||
-      std::ranges::any_of(stamps | std::views::keys, is_optimizer_path))
+      has_optimizer(stamps))
     return verdict;
   // The trainer has cleared the folder first, and has not got to the optimizer yet.
-  const bool had_optimizer =
-      std::ranges::any_of(index.list(tag.ino), is_optimizer_path, &DirectoryEntry::name);
+  const bool had_optimizer = std::ranges::any_of(index.list(tag.ino), checkpoint::is_optimizer_name,
+                                                 &DirectoryEntry::name);
   return had_optimizer ? checkpoint::Overwrite::doubtful : verdict;
 }
 
