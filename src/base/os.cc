@@ -20,8 +20,10 @@ constexpr uint64_t kStatBlockBytes = 512;
 
 class PosixFile final : public File {
  public:
-  PosixFile(std::string path, int flags)
-      : path_(std::move(path)), fd_(::open(path_.c_str(), flags | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
+  PosixFile(std::string path, int flags, bool syncs)
+      : path_(std::move(path)),
+        fd_(::open(path_.c_str(), flags | O_CLOEXEC, S_IRUSR | S_IWUSR)),
+        syncs_(syncs) {
     if (!fd_) fail_errno("open", path_);
   }
 
@@ -57,7 +59,7 @@ class PosixFile final : public File {
   }
 
   void sync() override {
-    if (fdatasync(fd_.get()) != 0) fail_errno("sync", path_);
+    if (syncs_ && fdatasync(fd_.get()) != 0) fail_errno("sync", path_);
   }
 
   bool try_lock() override {
@@ -89,15 +91,18 @@ class PosixFile final : public File {
  private:
   std::string path_;
   Descriptor fd_;
+  bool syncs_;
 };
 
 class PosixOs final : public Os {
  public:
+  explicit PosixOs(bool syncs) : syncs_(syncs) {}
+
   std::unique_ptr<File> open(const std::string& path, Open how) override {
     int flags = how == Open::read ? O_RDONLY : O_RDWR;
     if (how == Open::create) flags |= O_CREAT;
     if (how == Open::replace) flags |= O_CREAT | O_TRUNC;
-    return std::make_unique<PosixFile>(path, flags);
+    return std::make_unique<PosixFile>(path, flags, syncs_);
   }
 
   bool exists(const std::string& path) override {
@@ -135,6 +140,7 @@ class PosixOs final : public Os {
   }
 
   void sync_directory(const std::string& path) override {
+    if (!syncs_) return;
     const Descriptor fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!fd || fsync(fd.get()) != 0) fail_errno("sync", path);
   }
@@ -171,6 +177,9 @@ class PosixOs final : public Os {
   Time now() override {
     return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
   }
+
+ private:
+  const bool syncs_;
 };
 
 }  // namespace
@@ -193,7 +202,12 @@ void File::read(uint64_t offset, MutableBytes out) const {
 }
 
 Os& Os::real() {
-  static PosixOs os;
+  static PosixOs os(true);
+  return os;
+}
+
+Os& Os::unsynced() {
+  static PosixOs os(false);
   return os;
 }
 

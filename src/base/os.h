@@ -74,6 +74,8 @@ class Os {
 
   virtual ~Os() = default;
   static Os& real();
+  // For files that nobody needs after a crash. On a busy disk, each sync can take seconds.
+  static Os& unsynced();
 
   virtual std::unique_ptr<File> open(const std::string& path, Open how) = 0;
   virtual bool exists(const std::string& path) = 0;

@@ -24,6 +24,10 @@ bool starts_with_any(std::string_view name, Words starts) {
   return std::ranges::any_of(starts, [&](auto start) { return name.starts_with(start); });
 }
 
+bool mentions_optimizer(std::string_view name) {
+  return name.ends_with(".pdopt") || starts_with_any(name, {"optimizer", "optim.", "optim_"});
+}
+
 }  // namespace
 
 bool is_tracker_name(std::string_view name) {
@@ -79,15 +83,14 @@ bool is_state_name(std::string_view name) {
 }
 
 bool is_companion_name(std::string_view name) {
-  return name.ends_with(".pdopt") || name == "data.pt" || name == "train_state.pt" ||
+  return mentions_optimizer(name) || name == "data.pt" || name == "train_state.pt" ||
          name == "latest_train_state.pt" ||
-         starts_with_any(name, {"optimizer", "optim.", "optim_", "scheduler", "scaler", "rng_state",
-                                "random_states", "training_args", "extra_state"});
+         starts_with_any(name, {"scheduler", "scaler", "rng_state", "random_states",
+                                "training_args", "extra_state"});
 }
 
 bool is_optimizer_name(std::string_view name) {
-  return is_state_name(name) &&
-         (name.ends_with(".pdopt") || starts_with_any(name, {"optimizer", "optim.", "optim_"}));
+  return is_state_name(name) && mentions_optimizer(name);
 }
 
 bool is_occasional_name(std::string_view name) {

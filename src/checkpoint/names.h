@@ -14,8 +14,10 @@ namespace ckptfs::checkpoint {
 // Ends the name of a file that `export --salvage` could not read whole.
 inline constexpr std::string_view kDamagedSuffix = ".damaged";
 
+// Holds the number of the last step that Megatron or verl finished saving.
+inline constexpr std::string_view kIterationTrackerName = "latest_checkpointed_iteration.txt";
 // Files beside a run's tags that say whether their saves ended.
-inline constexpr std::array<std::string_view, 2> kTrackerNames{"latest_checkpointed_iteration.txt",
+inline constexpr std::array<std::string_view, 2> kTrackerNames{kIterationTrackerName,
                                                                "latest_train_state.pt"};
 
 // Any file beside the tags that points to the last save, such as DeepSpeed's `latest`.

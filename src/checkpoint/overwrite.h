@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -9,16 +10,16 @@
 // Thread-safe.
 namespace ckptfs::checkpoint {
 
-// A file of state, with its mtime in the earlier save and now.
+// A file of state, with its mtime in the earlier save and now, if it was or is there.
 struct OverwrittenFile {
   std::string_view path;
-  Time before = 0;
-  Time now = 0;
+  std::optional<Time> before;
+  std::optional<Time> now;
 };
 
 enum class Overwrite : uint8_t {
   whole,
-  doubtful,    // a file is old that may be yet to follow, or may be no part of each save
+  doubtful,    // a file is old or gone that may be yet to follow, or may be no part of each save
   unfinished,  // weights and training state are of different saves
 };
 

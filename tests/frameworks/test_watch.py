@@ -207,21 +207,6 @@ def test_a_model_at_the_top_leaves_the_rotated_steps_in_the_store(cluster, last_
     assert digests(watch.stored()) == saved | digests(watch.out)
 
 
-def test_a_file_that_no_save_rewrites_holds_none_back(cluster):
-    with watching(cluster) as watch:
-        write(watch.out / "last", {"model.safetensors": weights(1), "vae.safetensors": weights(0)})
-        watch.wait_for("took in run/last")
-        write(watch.out / "last", {"model.safetensors": weights(2)})
-        time.sleep(5)  # the pause between two saves
-        write(watch.out / "last", {"model.safetensors": weights(3)})
-        os.utime(watch.out / "last/model.safetensors", (time.time() + 600,) * 2)
-    assert digests(watch.stored()) == digests(watch.out)
-    with watching(cluster) as watch:
-        write(watch.out / "last", {"model.safetensors": weights(4)})
-        os.utime(watch.out / "last/model.safetensors", (time.time() + 900,) * 2)
-    assert digests(watch.stored()) == digests(watch.out)
-
-
 @pytest.mark.parametrize("folder", ["out", "runs", "job/4711/out"])
 def test_loose_files_at_the_top_are_taken_in_whatever_the_folder_is_called(cluster, folder):
     with watching(cluster, folder=folder) as watch:

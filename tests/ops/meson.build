@@ -7,6 +7,7 @@ test('ops', executable('ops_test',
   'snapshot_test.cc',
   'tag_editor_test.cc',
   'updates_test.cc',
+  'watch_test.cc',
   'zch_placement_test.cc',
   cpp_args: '-DCKPTFS_FIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
   dependencies: [ops, store_support]), timeout: 120)

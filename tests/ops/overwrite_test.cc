@@ -10,8 +10,8 @@ namespace {
 // The times are in seconds.
 Overwrite judge_in_seconds(std::vector<OverwrittenFile> files) {
   for (OverwrittenFile& file : files) {
-    file.before *= kSecond;
-    file.now *= kSecond;
+    if (file.before) *file.before *= kSecond;
+    if (file.now) *file.now *= kSecond;
   }
   return judge_overwrite(files);
 }
@@ -36,6 +36,18 @@ TEST(Overwrites, OtherFilesAreWaitedForIfTheEarlierSaveWroteThem) {
   EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"model_final.pt", 1, 1}}), whole);
   EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"scaler.pkl", 1, 1}}), doubtful);
   EXPECT_EQ(judge_in_seconds({{"model.pt", 600, 1200}, {"training_args.bin", 0, 0}}), whole);
+}
+
+TEST(Overwrites, WeightsOrAnOptimizerThatWereDeletedFirstAreWaitedFor) {
+  using enum Overwrite;
+  constexpr auto kNone = std::nullopt;
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"optimizer.pt", 9, kNone}}), doubtful);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 9, kNone}, {"optimizer.pt", 0, 600}}), doubtful);
+  EXPECT_EQ(judge_in_seconds({{"b.pt", kNone, 600}, {"a.pt", 0, kNone}, {"optim.pt", 9, kNone}}),
+            doubtful);
+  EXPECT_EQ(judge_in_seconds({{"b.pt", kNone, 600}, {"a.pt", 0, kNone}}), whole);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 0}, {"optimizer.pt", 9, kNone}}), whole);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 600, 1200}, {"optimizer.pt", 9, kNone}}), whole);
 }
 
 TEST(Overwrites, TheRestOfASaveThatWasSeenEarlyMakesItWhole) {

@@ -89,14 +89,6 @@ bool has_equal_data(Tree& tree, const std::string& source, const Inode& copy,
   return !S_ISREG(copy.mode) || has_equal_bytes(tree, source, copy, on_compared);
 }
 
-std::set<std::string> tags_of_folder(const std::string& folder) {
-  std::set<std::string> tags;
-  PlainFolder listed(folder);
-  for (const std::string& path : checkpoint::checkpoint_paths(listed.tree(), folder.substr(1)))
-    tags.insert(path_below(folder, "/" + path).value_or(""));
-  return tags;
-}
-
 // A run may be named like a tag, as those of Hydra are. It does not move all at once.
 template <typename Names>
 bool are_those_of_a_run(const Names& names) {
@@ -108,7 +100,8 @@ bool are_those_of_a_run(const Names& names) {
 // A tag moves all at once, so one that the store has in part is another save.
 std::set<std::string> tags_in_both(Tree& tree, const std::string& folder) {
   const std::vector<std::string> stored = checkpoint::checkpoint_paths(tree, "");
-  std::set<std::string> tags = stored.empty() ? std::set<std::string>() : tags_of_folder(folder);
+  std::set<std::string> tags =
+      stored.empty() ? std::set<std::string>() : PlainFolder(folder).tags();
   std::erase_if(tags, [&](const std::string& tag) {
     const auto is_below = [&](const std::string& other) { return other.starts_with(tag + '/'); };
     const Inode copy = tree.resolve(tag).value_or(Inode());
@@ -127,7 +120,7 @@ std::set<std::string> tags_in_both(Tree& tree, const std::string& folder) {
 class Adopter {
  public:
   Adopter(Tree& tree, const std::string& folder, const Progress& progress)
-      : tree_(tree), folder_(folder), progress_(progress), tags_(tags_of_folder(folder)) {
+      : tree_(tree), folder_(folder), progress_(progress), tags_(PlainFolder(folder).tags()) {
     walk_originals(folder, "", [&](const std::string&, const struct stat& status) {
       if (S_ISREG(status.st_mode)) total_ += status.st_size;
     });

@@ -173,25 +173,16 @@ class Exporter {
   }
 
   std::optional<Loss> copy_file(const Inode& inode, const Place& to) {
-    const auto from = tree_.open(inode.ino, O_RDONLY);
-    RangeSet lost;
     const Descriptor file(
         openat(to.directory, to.name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR));
     check(file.get(), to.path);
-    for (uint64_t offset = 0, before = 1; offset != before;) {
-      before = offset;
-      for (const Slice& slice : read(*from, inode.ino, offset, to.path, lost)) {
-        write_all(file.get(), slice.bytes, to.path);
-        offset += slice.bytes.size();
-      }
-      report_.bytes += offset - before;
-      if (progress_) progress_(report_.bytes, total_bytes_);
-    }
+    RangeSet lost;
     if (const auto text = choice_.trackers.find({to.source_folder, to.name});
         text != choice_.trackers.end()) {
-      check(ftruncate(file.get(), 0), to.path);
-      check(lseek(file.get(), 0, SEEK_SET), to.path);
       write_all(file.get(), bytes_of(text->second), to.path);
+      report_.bytes += inode.size;
+    } else {
+      lost = copy_bytes(inode.ino, file.get(), to.path);
     }
     // Without setuid and setgid, since the copy changes owner.
     check(fchmod(file.get(), inode.mode & ACCESSPERMS), to.path);
@@ -199,6 +190,22 @@ class Exporter {
     ++report_.files;
     if (lost.total() == 0) return std::nullopt;
     return Loss{.ranges = lost.all(), .tensors = tensors_within(*tree_.view(inode.ino), lost)};
+  }
+
+  // Returns the ranges that could not be read.
+  RangeSet copy_bytes(Ino ino, int to, const std::string& path) {
+    const auto from = tree_.open(ino, O_RDONLY);
+    RangeSet lost;
+    for (uint64_t offset = 0, before = 1; offset != before;) {
+      before = offset;
+      for (const Slice& slice : read(*from, ino, offset, path, lost)) {
+        write_all(to, slice.bytes, path);
+        offset += slice.bytes.size();
+      }
+      report_.bytes += offset - before;
+      if (progress_) progress_(report_.bytes, total_bytes_);
+    }
+    return lost;
   }
 
   Slices read(Handle& file, Ino ino, uint64_t offset, const std::string& path, RangeSet& lost) {

@@ -7,6 +7,8 @@ ops_sources += files(
   'plain_folder.cc',
   'resume_choice.cc',
   'salvage.cc',
+  'stamps.cc',
   'watch.cc',
+  'watched_copy.cc',
   'writers.cc',
 )

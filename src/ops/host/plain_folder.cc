@@ -2,12 +2,12 @@
 
 #include <sys/stat.h>
 
-#include <set>
-
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/subpath.h"
 #include "base/text.h"
 #include "base/timespec.h"
+#include "checkpoint/latest.h"
 #include "checkpoint/names.h"
 #include "store/remote_files.h"
 
@@ -135,12 +135,21 @@ class PlainLister {
 }  // namespace
 
 PlainFolder::PlainFolder(const std::string& folder)
-    : scratch_(fs::temp_directory_path()),
+    : folder_(folder),
+      scratch_(fs::temp_directory_path()),
       tree_(scratch_.path() / "store",
-            {.create = true, .background = false, .make_remote_files = [](Store&) {
-               return std::make_unique<PlainFiles>();
-             }}) {
+            {.os = &Os::unsynced(),
+             .create = true,
+             .background = false,
+             .make_remote_files = [](Store&) { return std::make_unique<PlainFiles>(); }}) {
   tree_.edit([&](TreeEdit& edit) { PlainLister(edit).add_with_trackers(folder); });
+}
+
+std::set<std::string> PlainFolder::tags() {
+  std::set<std::string> tags;
+  for (const std::string& path : checkpoint::checkpoint_paths(tree_, folder_.substr(1)))
+    tags.insert(path_below(folder_, "/" + path).value_or(""));
+  return tags;
 }
 
 }  // namespace ckptfs::ops

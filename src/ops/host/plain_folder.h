@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "ops/host/host_draft.h"
 #include "vfs/tree.h"
 
@@ -15,8 +17,11 @@ class PlainFolder {
   explicit PlainFolder(const std::string& folder);
 
   Tree& tree() { return tree_; }
+  // Its checkpoints, whole or not, by their paths from the folder.
+  std::set<std::string> tags();
 
  private:
+  const std::string folder_;
   HostDraft scratch_;  // for the tree's index
   Tree tree_;
 };

@@ -20,7 +20,7 @@ std::optional<std::string> retargeted(Tree& tree, std::string_view tracker, std:
   const std::string_view named = checkpoint::name_pointed_to(text);
   const checkpoint::StepName wanted = checkpoint::place_in_series(base_name(tag));
   std::string name(base_name(tag));
-  if (tracker == checkpoint::kTrackerNames[0]) {
+  if (tracker == checkpoint::kIterationTrackerName) {
     if (!is_all_digits(named) || wanted.steps.empty()) return std::nullopt;
     name = std::to_string(wanted.steps.back());
   } else {

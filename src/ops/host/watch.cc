@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <thread>
@@ -16,9 +15,6 @@
 #include "checkpoint/frameworks/framework.h"
 #include "checkpoint/latest.h"
 #include "checkpoint/names.h"
-#include "checkpoint/thinning/record.h"
-#include "ops/draft.h"
-#include "ops/host/copy.h"
 #include "ops/host/plain_folder.h"
 #include "ops/host/writers.h"
 
@@ -31,67 +27,6 @@ constexpr std::chrono::seconds kPartlyChangedSaveSettles{30};
 constexpr std::chrono::seconds kPauseAfterRefusal{10};
 constexpr uint64_t kLargestSideFile = 64 * kMiB;
 
-bool is_temporary(std::string_view name) {
-  return name.starts_with('.') || checkpoint::final_name_of(name).has_value();
-}
-
-bool is_state_path(std::string_view path) {
-  return checkpoint::is_state_name(base_name(path));
-}
-
-template <typename Map>
-bool has_optimizer(const Map& files) {
-  return std::ranges::any_of(
-      files, [](const auto& file) { return checkpoint::is_optimizer_name(base_name(file.first)); });
-}
-
-// The entries at and below `path`.
-template <typename Map>
-Map part_of(const Map& all, const std::string& path) {
-  Map part;
-  for (auto at = all.lower_bound(path); at != all.end() && at->first.starts_with(path); ++at) {
-    if (path_below(path, at->first)) part.insert(*at);
-  }
-  return part;
-}
-
-// The loose files of a run that each save writes over, if an optimizer's is among them.
-template <typename Map>
-Map saved_together(const Map& all, const std::string& run) {
-  Map files = part_of(all, run);
-  std::erase_if(files, [&](const auto& file) {
-    const std::string_view name = base_name(file.first);
-    return parent_path(file.first) != run || file.second.type != S_IFREG || is_temporary(name) ||
-           !checkpoint::is_state_name(name) || checkpoint::is_occasional_name(name) ||
-           !checkpoint::place_in_series(name).steps.empty();
-  });
-  return has_optimizer(files) ? files : Map();
-}
-
-// Whether the stored folder has steps in it that the trainer has since rotated away.
-bool has_other_steps(const IndexView& index, Ino stored, std::optional<Inode> copy) {
-  return std::ranges::any_of(index.list(stored), [&](const DirectoryEntry& entry) {
-    const std::optional<Inode> same =
-        copy && S_ISDIR(copy->mode) ? index.lookup(copy->ino, entry.name) : std::nullopt;
-    if (checkpoint::is_step_name(entry.name) && checkpoint::plainly_names_a_tag(entry.name))
-      return !same;
-    return S_ISDIR(entry.mode) && has_other_steps(index, entry.ino, same);
-  });
-}
-
-// A whole run looks like one tag once a model is saved at its top. Its older steps must stay.
-void put_in_place(TreeEdit& edit, Ino from, Ino to, const std::string& name) {
-  const std::optional<Inode> old = edit.lookup(to, name);
-  const Inode copy = edit.lookup(from, name).value_or(Inode());
-  if (old && S_ISDIR(old->mode) && S_ISDIR(copy.mode) && has_other_steps(edit, old->ino, copy)) {
-    for (const DirectoryEntry& entry : edit.list(copy.ino))
-      put_in_place(edit, copy.ino, old->ino, entry.name);
-    return;
-  }
-  if (old && (S_ISDIR(old->mode) || S_ISDIR(copy.mode))) edit.remove_all({to, name}, true);
-  edit.rename({from, name}, {to, name}, 0);
-}
-
 // As a writer leaves a file whose length it set in advance.
 bool ends_in_a_hole(const std::string& path, uint64_t size) {
   const uint64_t tail = std::min(256 * kKiB, size / 4);
@@ -103,9 +38,8 @@ bool ends_in_a_hole(const std::string& path, uint64_t size) {
 }  // namespace
 
 Watcher::Watcher(Tree& tree, std::string folder, std::string destination, Reports reports)
-    : tree_(tree),
-      folder_(std::move(folder)),
-      destination_(std::move(destination)),
+    : folder_(std::move(folder)),
+      copy_(tree, folder_, std::move(destination)),
       reports_(std::move(reports)) {}
 
 // Logs change all the time, and are no part of any save.
@@ -135,56 +69,39 @@ void Watcher::list(const std::string& below, Stamps& stamps) {
     fail(error.value(), "cannot read {}: {}", folder, error.message());
 }
 
-bool Watcher::is_in_tree(const std::string& top, const Stamps& stamps) const {
-  const IndexView index = tree_.store().read();
-  return std::ranges::all_of(stamps, [&](const auto& one) {
-    const Stamp& stamp = one.second;
-    const std::optional<Inode> copy = index.resolve(join_path(top, one.first));
-    // A link that leads out has become a copy of its target.
-    if (!copy || stamp.type == S_IFLNK)
-      return copy && (!S_ISLNK(copy->mode) || copy->target == stamp.target);
-    return S_ISREG(copy->mode) && copy->size == stamp.size && copy->mtime == stamp.mtime;
+bool Watcher::has_changed_since_listing(const std::string& path, const Item& item) {
+  Stamps now;
+  list("", now);
+  std::erase_if(now, [&](const auto& file) {
+    return !item.stamps.contains(file.first) && !path_below(path, file.first);
   });
+  return now != item.stamps;
 }
 
-// Those of these files of state that the tree has in an older version.
-Watcher::Stamps Watcher::newer_state(const Stamps& stamps) const {
-  Stamps newer = stamps;
-  std::erase_if(newer, [&](const auto& file) {
-    return !is_state_path(file.first) || !tree_.resolve(join_path(destination_, file.first)) ||
-           is_in_tree(destination_, {file});
-  });
-  return newer;
-}
-
-checkpoint::Overwrite Watcher::progress_of_overwrite(const std::string& path,
-                                                     const Stamps& stamps) const {
-  const IndexView index = tree_.store().read();
-  std::vector<checkpoint::OverwrittenFile> files;
-  bool has_new_state = false;
-  for (const auto& [file, stamp] : stamps) {
-    if (!is_state_path(file) || stamp.type != S_IFREG) continue;
-    const std::optional<Inode> stored = index.resolve(join_path(destination_, file));
-    if (stored) files.push_back({.path = file, .before = stored->mtime, .now = stamp.mtime});
-    has_new_state |= !stored || stored->mtime != stamp.mtime;
+// Whether the files that a half new item had rewritten have all been saved once more in `stamps`.
+// Then the others are no part of each save.
+bool Watcher::has_come_round(Item& item, const Stamps& stamps) {
+  if (item.is_half_new && item.was_seen_closed) {
+    Stamps rested = copy_.newer_state(item.stamps);
+    // This thread may have been busy for most of the pause, which the files' times then show.
+    const std::chrono::nanoseconds pause(last_written(copy_.newer_state(stamps)) -
+                                         last_written(rested));
+    if (item.quiet >= kWatchedSaveSettles || pause >= kWatchedSaveSettles)
+      item.rewritten = std::move(rested);
   }
-  const checkpoint::Overwrite verdict = checkpoint::judge_overwrite(files);
-  const Inode tag = index.resolve(join_path(destination_, path)).value_or(Inode());
-  if (verdict != checkpoint::Overwrite::whole || !has_new_state || !S_ISDIR(tag.mode) ||
-      has_optimizer(stamps))
-    return verdict;
-  // The trainer has cleared the folder first, and has not got to the optimizer yet.
-  const bool had_optimizer = std::ranges::any_of(index.list(tag.ino), checkpoint::is_optimizer_name,
-                                                 &DirectoryEntry::name);
-  return had_optimizer ? checkpoint::Overwrite::doubtful : verdict;
+  return !item.rewritten.empty() && std::ranges::all_of(item.rewritten, [&](const auto& file) {
+    return stamps.contains(file.first) && stamps.at(file.first) != file.second;
+  });
 }
 
 void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
   const auto [place, is_new] = items_.try_emplace(path);
   Item& item = place->second;
   item.is_tag = is_tag;
-  ++item.looks;
-  if (!is_new && item.stamps == stamps) return;
+  if (!is_new && item.stamps == stamps) {
+    item.quiet = listed_at_ - item.changed;
+    return;
+  }
   const auto is_known = [&](const auto& file) {
     const auto known = item.stamps.find(file.first);
     return known != item.stamps.end() && known->second == file.second;
@@ -192,50 +109,31 @@ void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
   const bool has_only_lost =
       !is_new && std::ranges::all_of(stamps, is_known) &&
       std::ranges::any_of(item.stamps, [&](const auto& file) {
-        return !stamps.contains(file.first) && !is_temporary(base_name(file.first));
+        return !stamps.contains(file.first) && !is_temporary_path(file.first);
       });
-  item.is_taken = is_in_tree(destination_, stamps);
-  if (const auto stored =
-          is_new && !item.is_taken ? tree_.resolve(join_path(destination_, path)) : std::nullopt) {
-    // It was thinned in the store, and must not get its state back at each start.
-    Stamps left = stamps;
-    if (const auto record =
-            checkpoint::thinning_in_force(tree_, join_path(destination_, path), *stored)) {
-      for (const std::string& dropped : record->dropped) left.erase(join_path(path, dropped));
-    }
-    item.is_taken = !left.empty() && is_in_tree(destination_, left);
-  }
+  // What was thinned in the store must not get its state back at each start.
+  item.is_taken = copy_.has(stamps) || (is_new && copy_.has_thinned(path, stamps));
   item.was_ever_taken |= item.is_taken && !stamps.empty();
-  if (item.is_half_new && item.obstacle.empty() &&
-      Clock::now() - item.changed >= kWatchedSaveSettles) {
-    item.rewritten = newer_state(item.stamps);
-  }
-  // The same files have been saved once more, so the others are no part of each save.
-  const bool has_come_round =
-      !item.rewritten.empty() && std::ranges::all_of(item.rewritten, [&](const auto& file) {
-        return stamps.contains(file.first) && stamps.at(file.first) != file.second;
-      });
-  const checkpoint::Overwrite progress = progress_of_overwrite(path, stamps);
+  const bool is_next_round = has_come_round(item, stamps);
+  const checkpoint::Overwrite progress = copy_.progress_of_overwrite(path, stamps, last_stamps_);
   item.is_half_new = progress == checkpoint::Overwrite::unfinished ||
-                     (progress == checkpoint::Overwrite::doubtful && !has_come_round);
+                     (progress == checkpoint::Overwrite::doubtful && !is_next_round);
+  item.was_seen_closed = false;
   item.has_lost_files = has_only_lost;
   item.is_set_aside = false;
   item.stamps = std::move(stamps);
   item.changed = Clock::now();
   item.not_before = {};
-  item.looks = 1;
+  item.quiet = {};
   item.obstacle.clear();
   item.has_failed = false;
 }
 
 void Watcher::update_items(const Stamps& stamps, PlainFolder& listed) {
-  std::set<std::string> tags;
+  const std::set<std::string> tags = listed.tags();
   std::set<std::string> runs;
-  for (const std::string& found : checkpoint::checkpoint_paths(listed.tree(), folder_.substr(1))) {
-    const std::optional<std::string> path = path_below(folder_, "/" + found);
-    if (!path) continue;
-    tags.insert(*path);
-    if (!path->empty()) runs.emplace(parent_path(*path));
+  for (const std::string& path : tags) {
+    if (!path.empty()) runs.emplace(parent_path(path));
   }
   // Until it has its first tag, a run that holds a model looks like one itself.
   std::erase_if(items_, [&](const auto& item) { return runs.contains(item.first); });
@@ -256,7 +154,7 @@ void Watcher::update_items(const Stamps& stamps, PlainFolder& listed) {
   }
   for (const auto& [path, stamp] : stamps) {
     if (tags.contains(path) || grouped.contains(path) ||
-        !runs.contains(std::string(parent_path(path))) || is_temporary(base_name(path)))
+        !runs.contains(std::string(parent_path(path))) || is_temporary_path(path))
       continue;
     if (stamp.size <= kLargestSideFile || is_state_path(path))
       update_item(path, false, {{path, stamp}});
@@ -264,15 +162,11 @@ void Watcher::update_items(const Stamps& stamps, PlainFolder& listed) {
 }
 
 bool Watcher::has_newer_tag_beside(const std::string& path, const Item& gone) const {
-  const auto written = [](const Item& item) {
-    Time last = 0;
-    for (const auto& [file, stamp] : item.stamps) last = std::max(last, stamp.mtime);
-    return last;
-  };
   return std::ranges::any_of(items_, [&](const auto& other) {
     const Item& item = other.second;
     return item.is_tag && item.is_taken && parent_path(other.first) == parent_path(path) &&
-           !part_of(last_stamps_, other.first).empty() && written(item) >= written(gone);
+           !part_of(last_stamps_, other.first).empty() &&
+           last_written(item.stamps) >= last_written(gone.stamps);
   });
 }
 
@@ -292,21 +186,16 @@ void Watcher::see_to_gone(const Stamps& stamps) {
   });
   for (auto next = items_.begin(); next != items_.end();) {
     const auto& [path, item] = *next;
-    const bool follows_rotation = item.was_ever_taken && tree_.store().retention().weights &&
-                                  (item.is_tag || is_state_path(path));
+    const bool follows_rotation =
+        item.was_ever_taken && copy_.keeps_weights() && (item.is_tag || is_state_path(path));
     // Clearing the whole folder must not take the state that the run would resume from.
     if (!is_gone(path) || (follows_rotation && !has_newer_tag_beside(path, item))) {
       ++next;
       continue;
     }
-    if (item.is_tag && !item.is_taken && !item.is_set_aside && !is_temporary(base_name(path)))
+    if (item.is_tag && !item.is_taken && !item.is_set_aside && !is_temporary_path(path))
       report_missed(path, item.obstacle);
-    if (follows_rotation) {
-      tree_.edit([&, stored = join_path(destination_, path)](TreeEdit& edit) {
-        const std::optional<Inode> folder = edit.resolve(parent_path(stored));
-        if (folder && edit.resolve(stored)) edit.remove_all({folder->ino, base_name(stored)}, true);
-      });
-    }
+    if (follows_rotation) copy_.remove(path);
     next = items_.erase(next);
   }
 }
@@ -316,9 +205,8 @@ bool Watcher::is_pending(const Item& item) const {
 }
 
 bool Watcher::has_settled(const std::string& path, const Item& item, bool has_end_marker) const {
-  const auto quiet = Clock::now() - item.changed;
-  if (item.looks < 2) return false;
-  if (item.has_lost_files || item.is_half_new) return quiet >= kPartlyChangedSaveSettles;
+  if (item.quiet == Clock::duration::zero()) return false;
+  if (item.has_lost_files || item.is_half_new) return item.quiet >= kPartlyChangedSaveSettles;
   const checkpoint::StepName own = checkpoint::place_in_series(base_name(path));
   const auto is_next_save = [&](const auto& other) {
     if (parent_path(other.first) != parent_path(path) || other.second.changed < item.changed)
@@ -326,7 +214,7 @@ bool Watcher::has_settled(const std::string& path, const Item& item, bool has_en
     const checkpoint::StepName name = checkpoint::place_in_series(base_name(other.first));
     return name.series == own.series && name.steps > own.steps;
   };
-  return has_end_marker || quiet >= kWatchedSaveSettles ||
+  return has_end_marker || item.quiet >= kWatchedSaveSettles ||
          std::ranges::any_of(items_, is_next_save);
 }
 
@@ -377,9 +265,12 @@ std::vector<std::string> Watcher::judge(PlainFolder& listed) {
         S_ISDIR(found.inode.mode) &&
         ask_frameworks(&checkpoint::Framework::has_end_marker,
                        checkpoint::Folder(plain, found.path, found.inode.ino));
+    // The judging may have seen a later state than the listing.
+    if (item.is_half_new && !item.was_seen_closed && item.obstacle.empty())
+      item.was_seen_closed = !has_changed_since_listing(path, item);
     if (item.obstacle.empty() && has_settled(path, item, has_end_marker)) tags.push_back(path);
     // A save that was killed lies there for good, and need not be judged at every look.
-    if (!found.why_incomplete.empty() && Clock::now() - item.changed > kWatchedSaveSettles)
+    if (!found.why_incomplete.empty() && item.quiet > kWatchedSaveSettles)
       item.not_before = Clock::now() + kPauseAfterRefusal;
     return true;
   };
@@ -401,45 +292,6 @@ std::vector<std::string> Watcher::judge(PlainFolder& listed) {
   order.insert(order.end(), tags.rbegin(), tags.rend());
   order.insert(order.end(), pointers.begin(), pointers.end());
   return order;
-}
-
-// What it consists of, in the folder that holds it. The watched folder may itself be the tag, which
-// then stays while its entries are replaced.
-std::vector<std::string> Watcher::names_of(const std::string& path, const Item& item) {
-  std::set<std::string> names;
-  if (!path.empty()) names.emplace(base_name(path));
-  for (const auto& [file, stamp] : item.stamps) {
-    const std::string below = path_below(parent_path(path), file).value_or("");
-    names.emplace(below.substr(0, below.find('/')));
-  }
-  return {names.begin(), names.end()};
-}
-
-void Watcher::take(const std::string& path, const Item& item) {
-  const std::string below(parent_path(path));
-  const std::vector<std::string> names = names_of(path, item);
-  if (names.empty()) return;
-  const Scratch scratch(tree_);
-  const std::string copy = join_path(scratch.path(), "copy");
-  const CopyReport report =
-      import_path(tree_, join_path(folder_, below), copy, {.only = names, .holds_files = true});
-  Stamps copied;
-  Stamps state;
-  for (const auto& file : item.stamps) {
-    copied.emplace(path_below(below, file.first).value_or(""), file.second);
-    if (is_state_path(file.first)) state.insert(file);
-  }
-  if (!is_in_tree(copy, copied)) fail(EAGAIN, "it changed after it was judged");
-  const bool is_same_save = !state.empty() && is_in_tree(destination_, state);
-  tree_.edit([&](TreeEdit& edit) {
-    if (is_same_save) edit.keep_no_weights();
-    const Ino from = edit.resolve(copy).value_or(Inode()).ino;
-    const Ino to = edit.make_folders(kRootIno, join_path(destination_, below));
-    for (const std::string& name : names) put_in_place(edit, from, to, name);
-  });
-  tree_.sync_names();
-  for (const std::string& warning : report.warnings) reports_.remark(warning);
-  if (item.is_tag) reports_.taken(join_path(destination_, path), report.bytes);
 }
 
 // Whether it is a link or a tracker that may name a tag which the tree does not have yet.
@@ -468,32 +320,11 @@ bool Watcher::points_ahead(const std::string& path, const Item& item) const {
   return own.type == S_IFREG && named != nullptr && !named->is_taken;
 }
 
-std::string Watcher::place_aside(const std::string& path) const {
-  return join_path(destination_, (path.empty() ? "last" : path) + ".tmp");
-}
-
-void Watcher::clear_place_aside(const std::string& path) {
-  const std::string aside = place_aside(path);
-  if (!tree_.resolve(aside)) return;
-  tree_.edit([&](TreeEdit& edit) {
-    edit.keep_no_weights();
-    edit.remove_all({edit.make_folders(kRootIno, parent_path(aside)), base_name(aside)}, true);
-  });
-}
-
-// It may be the last save or half of it. Under a temporary name it is not lost, and not resumed
-// from.
 void Watcher::set_aside(const std::string& path, Item& item) {
-  clear_place_aside(path);
-  if (path.empty() || item.stamps.contains(path)) {
-    import_path(tree_, join_path(folder_, parent_path(path)), place_aside(path),
-                {.only = names_of(path, item), .holds_files = true});
-  } else {
-    import_path(tree_, join_path(folder_, path), place_aside(path), {.holds_files = true});
-  }
+  const std::string place = copy_.set_aside(path, item.stamps);
   item.is_set_aside = true;
   reports_.remark(fmt::format("only some of the state in {} is new, so it was taken in as {}",
-                              join_path(folder_, path), place_aside(path)));
+                              join_path(folder_, path), place));
 }
 
 void Watcher::attempt(const std::string& path, Item& item) {
@@ -502,8 +333,9 @@ void Watcher::attempt(const std::string& path, Item& item) {
     if (item.is_half_new) {
       set_aside(path, item);
     } else {
-      take(path, item);
-      if (item.is_tag) clear_place_aside(path);
+      const CopyReport report = copy_.take(path, item.stamps);
+      for (const std::string& warning : report.warnings) reports_.remark(warning);
+      if (item.is_tag) reports_.taken(copy_.stored_path(path), report.bytes);
       item.is_taken = item.was_ever_taken = true;
       item.rewritten.clear();
     }
@@ -512,12 +344,7 @@ void Watcher::attempt(const std::string& path, Item& item) {
     const Error error = error_from(failure);
     item.obstacle = error.what();
     // If the trainer has changed it, the next look starts afresh.
-    Stamps now;
-    list("", now);
-    std::erase_if(now, [&](const auto& file) {
-      return !item.stamps.contains(file.first) && !path_below(path, file.first);
-    });
-    if (now != item.stamps) return;
+    if (has_changed_since_listing(path, item)) return;
     item.not_before = Clock::now() + kPauseAfterRefusal;
     if (std::exchange(item.has_failed, true)) return;
     reports_.remark(
@@ -529,11 +356,12 @@ void Watcher::look() {
   try {
     for (const std::string& made : notices_.take()) {
       const std::string_view name = base_name(made);
-      if (checkpoint::names_a_tag(name) && !is_temporary(name) &&
+      if (checkpoint::names_a_tag(name) && !is_temporary_path(made) &&
           !checkpoint::is_companion_name(name) && !checkpoint::is_log_file_name(name)) {
         noticed_.insert(path_below(folder_, made).value_or(""));
       }
     }
+    listed_at_ = Clock::now();
     Stamps stamps;
     list("", stamps);
     const bool has_changed = std::exchange(last_stamps_, stamps) != stamps;

@@ -4,9 +4,8 @@
 #include <map>
 #include <set>
 
-#include "checkpoint/overwrite.h"
 #include "ops/host/name_notices.h"
-#include "vfs/tree.h"
+#include "ops/host/watched_copy.h"
 
 namespace ckptfs::ops {
 
@@ -34,36 +33,30 @@ class Watcher {
  private:
   using Clock = std::chrono::steady_clock;
 
-  struct Stamp {
-    uint32_t type = 0;
-    uint64_t size = 0;
-    Time mtime = 0;
-    std::string target;
-
-    bool operator==(const Stamp&) const = default;
-  };
-  // Files and links, by their paths from the watched folder.
-  using Stamps = std::map<std::string, Stamp>;
-
   // A tag, or a file or link beside the tags. Loose files that are saved together, as model.pt and
   // optimizer.pt are, make one item, which has the path of the first that holds weights.
   struct Item {
     Stamps stamps;
     Stamps rewritten;  // its newer files of state, when it last rested half new
     Clock::time_point changed;
+    // From then to the last listing that found the same stamps. Time in which this thread was held
+    // up does not show that the trainer paused.
+    Clock::duration quiet{};
     Clock::time_point not_before;  // after a failure
-    int looks = 0;                 // that found these stamps
     bool is_tag = false;
     bool is_taken = false;
     bool was_ever_taken = false;
-    bool has_lost_files = false;  // it may be half way through a deletion
-    bool is_half_new = false;     // it may be half way through an overwrite
+    bool has_lost_files = false;   // it may be half way through a deletion
+    bool is_half_new = false;      // it may be half way through an overwrite
+    bool was_seen_closed = false;  // with these stamps, and none of its files torn
     bool is_set_aside = false;
     std::string obstacle;  // why it was not taken when it was last judged
     bool has_failed = false;
   };
 
   void list(const std::string& below, Stamps& stamps);
+  bool has_changed_since_listing(const std::string& path, const Item& item);
+  bool has_come_round(Item& item, const Stamps& stamps);
   void update_items(const Stamps& stamps, PlainFolder& listed);
   void update_item(const std::string& path, bool is_tag, Stamps stamps);
   void see_to_gone(const Stamps& stamps);
@@ -72,24 +65,17 @@ class Watcher {
   bool has_settled(const std::string& path, const Item& item, bool has_end_marker) const;
   std::string why_being_written(const Item& item) const;
   std::string why_flawed(const Item& item, Tree& plain) const;
-  bool is_in_tree(const std::string& top, const Stamps& stamps) const;
-  Stamps newer_state(const Stamps& stamps) const;
-  checkpoint::Overwrite progress_of_overwrite(const std::string& path, const Stamps& stamps) const;
   bool points_ahead(const std::string& path, const Item& item) const;
-  std::string place_aside(const std::string& path) const;
-  void clear_place_aside(const std::string& path);
   void set_aside(const std::string& path, Item& item);
   void attempt(const std::string& path, Item& item);
-  static std::vector<std::string> names_of(const std::string& path, const Item& item);
-  void take(const std::string& path, const Item& item);
   bool is_pending(const Item& item) const;
 
-  Tree& tree_;
   const std::string folder_;
-  const std::string destination_;
+  WatchedCopy copy_;
   const Reports reports_;
   NameNotices notices_;
   Stamps last_stamps_;
+  Clock::time_point listed_at_;
   std::map<std::string, Item> items_;
   std::set<std::string> noticed_;  // names of tags that no look has found yet
   std::string last_failure_;
