@@ -1,6 +1,7 @@
 #include "checkpoint/overwrite.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "base/text.h"
@@ -11,6 +12,8 @@ namespace {
 
 // Files this close in time may be of one save, however often the trainer saves.
 constexpr Time kLeastSpreadOfSave = 30 * kSecond;
+// Between two saves, the time from a save's first file to its last differs by less than this.
+constexpr Time kMostDriftOfSave = 300 * kSecond;
 
 // The files of all ranks, or all shards, give the same.
 std::string without_digits(std::string_view path) {
@@ -27,16 +30,36 @@ bool holds_optimizer(const OverwrittenFile& file) {
   return is_optimizer_name(base_name(file.path));
 }
 
-// Whether all files of this kind have gone, as when a trainer deletes a save before the next.
-bool has_lost_all(std::span<const OverwrittenFile> files,
-                  bool (*is_of_kind)(const OverwrittenFile&), Time since) {
-  bool has_lost = false;
-  for (const OverwrittenFile& file : files) {
-    if (!is_of_kind(file)) continue;
-    if (file.now) return false;
-    has_lost |= file.before >= since;
-  }
-  return has_lost;
+bool is_rewritten(const OverwrittenFile& file) {
+  return file.before && file.now && file.now != file.before &&
+         !is_occasional_name(base_name(file.path));
+}
+
+// Whether a file that was written from `since` on is gone, as when a trainer deletes a save before
+// the next, and none of its kind has come under another name.
+bool has_lost_a_file(std::span<const OverwrittenFile> files, Time since) {
+  return std::ranges::any_of(files, [&](const OverwrittenFile& lost) {
+    const auto replaces_it = [&](const OverwrittenFile& file) {
+      return !file.before && holds_weights(file) == holds_weights(lost) &&
+             holds_optimizer(file) == holds_optimizer(lost);
+    };
+    return !lost.now && lost.before >= since && !is_occasional_name(base_name(lost.path)) &&
+           std::ranges::none_of(files, replaces_it);
+  });
+}
+
+// Whether files that the earlier save wrote together are new, but far apart. They may be of two
+// later saves, of which the first was not seen.
+bool have_drifted_apart(std::span<const OverwrittenFile> files) {
+  const auto last = std::ranges::max_element(files, {}, [](const OverwrittenFile& file) {
+    return is_rewritten(file) ? file.now : std::nullopt;
+  });
+  const Time allowed =
+      std::clamp((*last->now - *last->before) / 4, kLeastSpreadOfSave, kMostDriftOfSave);
+  return std::ranges::any_of(files, [&](const OverwrittenFile& file) {
+    return is_rewritten(file) &&
+           *last->now - *file.now > std::abs(*last->before - *file.before) + allowed;
+  });
 }
 
 }  // namespace
@@ -47,24 +70,23 @@ Overwrite judge_overwrite(std::span<const OverwrittenFile> files) {
   bool has_new_state = false;
   bool has_new_weights = false;
   for (const OverwrittenFile& file : files) {
-    if (!file.now || file.now == file.before) continue;
-    has_new_state = true;
-    if (!file.before || is_occasional_name(base_name(file.path))) continue;
+    has_new_state |= file.now && file.now != file.before;
+    if (!is_rewritten(file)) continue;
     rewritten.insert(without_digits(file.path));
     has_new_weights |= holds_weights(file);
     if (first == nullptr || file.before < first->before) first = &file;
   }
-  const auto by_losses = [&](Time since) {
-    const bool has_lost =
-        has_lost_all(files, holds_weights, since) || has_lost_all(files, holds_optimizer, since);
-    return has_new_state && has_lost ? Overwrite::doubtful : Overwrite::whole;
-  };
-  if (first == nullptr) return by_losses(INT64_MIN);
+  if (first == nullptr) {
+    return has_new_state && has_lost_a_file(files, INT64_MIN) ? Overwrite::doubtful
+                                                              : Overwrite::whole;
+  }
 
   const Time spread = std::max(kLeastSpreadOfSave, (*first->now - *first->before) / 2);
   // A file from before then was left alone by the earlier save too, as a frozen encoder is.
   const Time earlier_start = *first->before - spread;
-  Overwrite verdict = by_losses(earlier_start);
+  Overwrite verdict = has_lost_a_file(files, earlier_start) || have_drifted_apart(files)
+                          ? Overwrite::doubtful
+                          : Overwrite::whole;
   for (const OverwrittenFile& file : files) {
     if (file.now != file.before || file.now < earlier_start ||
         is_occasional_name(base_name(file.path)))

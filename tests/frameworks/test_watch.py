@@ -111,22 +111,23 @@ def test_loose_files_links_and_trackers_follow(cluster):
 
 
 def test_a_torn_tag_is_never_taken_in(cluster):
+    out = cluster.folder / "out"
+    unmarked = trainer_files(1)
+    del unmarked["trainer_state.json"]
+    write(out / "checkpoint-1", unmarked | {"training_args.bin": b"x"})
+    write(out / "checkpoint-2", trainer_files(2) | {"model.safetensors": weights(2)[:-9]})
+    write(
+        out / "checkpoint-3",
+        {"config.json": b"{}", "model.safetensors": weights(3, 500_000)[:9000]},
+    )
+    os.truncate(out / "checkpoint-3/model.safetensors", len(weights(3, 500_000)))
+    write(out / "checkpoint-3", {"trainer_state.json": b"{}"})
+    shutil.copytree(
+        FIXTURES / "dcp/step-2",
+        out / "dcp/step-2",
+        ignore=shutil.ignore_patterns("__1_*"),
+    )
     with watching(cluster) as watch:
-        unmarked = trainer_files(1)
-        del unmarked["trainer_state.json"]
-        write(watch.out / "checkpoint-1", unmarked | {"training_args.bin": b"x"})
-        write(watch.out / "checkpoint-2", trainer_files(2) | {"model.safetensors": weights(2)[:-9]})
-        write(
-            watch.out / "checkpoint-3",
-            {"config.json": b"{}", "model.safetensors": weights(3, 500_000)[:9000]},
-        )
-        os.truncate(watch.out / "checkpoint-3/model.safetensors", len(weights(3, 500_000)))
-        write(watch.out / "checkpoint-3", {"trainer_state.json": b"{}"})
-        shutil.copytree(
-            FIXTURES / "dcp/step-2",
-            watch.out / "dcp/step-2",
-            ignore=shutil.ignore_patterns("__1_*"),
-        )
         (watch.out / "checkpoint-4").mkdir()
         with (watch.out / "checkpoint-4/optimizer.pt").open("wb") as unfinished:
             unfinished.write(os.urandom(100_000))
@@ -140,8 +141,8 @@ def test_a_torn_tag_is_never_taken_in(cluster):
 
 def test_each_tag_of_a_quick_rotation_is_whole_or_reported(cluster):
     saves = {f"checkpoint-{step}": trainer_files(step, 2_000_000) for step in range(1, 25)}
+    write(cluster.folder / "out/checkpoint-0", trainer_files(0))
     with watching(cluster) as watch:
-        write(watch.out / "checkpoint-0", trainer_files(0))
         watch.wait_for("took in")
         watch.process.send_signal(signal.SIGSTOP)
         names = list(saves)
@@ -167,9 +168,9 @@ def test_each_tag_of_a_quick_rotation_is_whole_or_reported(cluster):
 @pytest.mark.parametrize("order", [1, -1], ids=["weights first", "optimizer first"])
 def test_half_an_overwrite_does_not_replace_the_whole_save(cluster, place, order):
     one, other = ["model.safetensors", "optimizer.safetensors"][::order]
+    write(cluster.folder / "out" / place, {one: weights(1), other: weights(2)})
+    os.utime(cluster.folder / "out" / place / other, (time.time() - 9,) * 2)
     with watching(cluster) as watch:
-        write(watch.out / place, {one: weights(1), other: weights(2)})
-        os.utime(watch.out / place / other, (time.time() - 9,) * 2)
         watch.wait_for("took in")
         write(watch.out / place, {one: weights(5)})
         time.sleep(2.5)  # The trainer is killed, and later gets just as far.
@@ -184,9 +185,9 @@ def test_half_an_overwrite_does_not_replace_the_whole_save(cluster, place, order
 
 
 def test_half_a_save_into_a_cleared_folder_does_not_replace_the_whole_one(cluster):
+    last = cluster.folder / "out/last"
+    write(last, {"model.safetensors": weights(1), "optimizer.safetensors": weights(2)})
     with watching(cluster) as watch:
-        last = watch.out / "last"
-        write(last, {"model.safetensors": weights(1), "optimizer.safetensors": weights(2)})
         watch.wait_for("took in")
         whole = digests(last)
         shutil.rmtree(last)
@@ -196,9 +197,9 @@ def test_half_a_save_into_a_cleared_folder_does_not_replace_the_whole_one(cluste
 
 @pytest.mark.parametrize("last_file", ["optimizer.safetensors", "config.json"])
 def test_a_model_at_the_top_leaves_the_rotated_steps_in_the_store(cluster, last_file):
+    for step in (1, 2):
+        write(cluster.folder / f"out/checkpoints/step-{step}", trainer_files(step))
     with watching(cluster) as watch:
-        for step in (1, 2):
-            write(watch.out / f"checkpoints/step-{step}", trainer_files(step))
         watch.wait_for("took in", times=2)
         saved = digests(watch.out)
         shutil.rmtree(watch.out / "checkpoints/step-1")
@@ -215,9 +216,9 @@ def test_loose_files_at_the_top_are_taken_in_whatever_the_folder_is_called(clust
 
 
 def test_a_tracker_waits_for_the_tag_that_it_names(cluster):
+    write(cluster.folder / "out/step-1", trainer_files(1))
+    write(cluster.folder / "out", {"latest": b"step-1"})
     with contextlib.ExitStack() as files, watching(cluster) as watch:
-        write(watch.out / "step-1", trainer_files(1))
-        write(watch.out, {"latest": b"step-1"})
         watch.wait_for("took in")
         wait_until(lambda: (watch.stored() / "latest").exists())
         (watch.out / "step-2").mkdir()
@@ -278,9 +279,9 @@ def test_exported_trackers_and_links_name_the_exported_tag(cluster):
 
 
 def test_clearing_the_folder_leaves_the_last_tags_whole(cluster):
+    for step in (1, 2):
+        write(cluster.folder / f"out/checkpoint-{step}", trainer_files(step))
     with watching(cluster, "--keep-weights") as watch:
-        for step in (1, 2):
-            write(watch.out / f"checkpoint-{step}", trainer_files(step))
         watch.wait_for("took in", times=2)
         saved = digests(watch.out)
         watch.out.rename(cluster.folder / "gone")

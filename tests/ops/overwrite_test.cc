@@ -38,7 +38,7 @@ TEST(Overwrites, OtherFilesAreWaitedForIfTheEarlierSaveWroteThem) {
   EXPECT_EQ(judge_in_seconds({{"model.pt", 600, 1200}, {"training_args.bin", 0, 0}}), whole);
 }
 
-TEST(Overwrites, WeightsOrAnOptimizerThatWereDeletedFirstAreWaitedFor) {
+TEST(Overwrites, FilesThatWereDeletedFirstAreWaitedFor) {
   using enum Overwrite;
   constexpr auto kNone = std::nullopt;
   EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"optimizer.pt", 9, kNone}}), doubtful);
@@ -48,6 +48,18 @@ TEST(Overwrites, WeightsOrAnOptimizerThatWereDeletedFirstAreWaitedFor) {
   EXPECT_EQ(judge_in_seconds({{"b.pt", kNone, 600}, {"a.pt", 0, kNone}}), whole);
   EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 0}, {"optimizer.pt", 9, kNone}}), whole);
   EXPECT_EQ(judge_in_seconds({{"model.pt", 600, 1200}, {"optimizer.pt", 9, kNone}}), whole);
+  EXPECT_EQ(judge_in_seconds({{"g.pt", 0, 600}, {"d.pt", 9, kNone}}), doubtful);
+  EXPECT_EQ(judge_in_seconds({{"last.pt", 0, 600}, {"best.pt", 9, kNone}}), whole);
+}
+
+TEST(Overwrites, NewFilesOfTwoSavesAreNoWholeOne) {
+  using enum Overwrite;
+  EXPECT_EQ(judge_in_seconds({{"g.pt", 0, 1200}, {"d.pt", 5, 605}}), doubtful);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 60000}, {"optimizer.pt", 5, 59405}}), doubtful);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 120}, {"optimizer.pt", 1, 61}}), doubtful);
+  // The disk was slower this time, or one file is not saved as often.
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"optimizer.pt", 10, 700}}), whole);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 3000, 3600}, {"ema.pt", 0, 3601}}), whole);
 }
 
 TEST(Overwrites, TheRestOfASaveThatWasSeenEarlyMakesItWhole) {

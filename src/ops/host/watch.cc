@@ -78,20 +78,25 @@ bool Watcher::has_changed_since_listing(const std::string& path, const Item& ite
   return now != item.stamps;
 }
 
-// Whether the files that a half new item had rewritten have all been saved once more in `stamps`.
-// Then the others are no part of each save.
-bool Watcher::has_come_round(Item& item, const Stamps& stamps) {
-  if (item.is_half_new && item.was_seen_closed) {
-    Stamps rested = copy_.newer_state(item.stamps);
-    // This thread may have been busy for most of the pause, which the files' times then show.
-    const std::chrono::nanoseconds pause(last_written(copy_.newer_state(stamps)) -
-                                         last_written(rested));
-    if (item.quiet >= kWatchedSaveSettles || pause >= kWatchedSaveSettles)
-      item.rewritten = std::move(rested);
-  }
-  return !item.rewritten.empty() && std::ranges::all_of(item.rewritten, [&](const auto& file) {
-    return stamps.contains(file.first) && stamps.at(file.first) != file.second;
-  });
+void Watcher::note_rewritten(const std::string& path, Item& item) {
+  // The judging may have seen a later state than the listing.
+  if (!item.is_half_new || item.is_noted || !item.obstacle.empty() ||
+      has_changed_since_listing(path, item))
+    return;
+  rewritten_[path].merge(copy_.newer_state(item.stamps));
+  item.is_noted = true;
+}
+
+// Whether just the files that were rewritten before have all been saved once more. Then the others
+// are no part of each save. Their times tell, since this thread may have been busy in between.
+bool Watcher::has_come_round(const std::string& path, const Stamps& stamps) const {
+  const auto earlier = rewritten_.find(path);
+  const auto is_later_save = [](const auto& then, const auto& now) {
+    const std::chrono::nanoseconds pause(now.second.mtime - then.second.mtime);
+    return then.first == now.first && std::chrono::abs(pause) >= kWatchedSaveSettles;
+  };
+  return earlier != rewritten_.end() && !earlier->second.empty() &&
+         std::ranges::equal(earlier->second, copy_.newer_state(stamps), is_later_save);
 }
 
 void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
@@ -114,11 +119,10 @@ void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
   // What was thinned in the store must not get its state back at each start.
   item.is_taken = copy_.has(stamps) || (is_new && copy_.has_thinned(path, stamps));
   item.was_ever_taken |= item.is_taken && !stamps.empty();
-  const bool is_next_round = has_come_round(item, stamps);
   const checkpoint::Overwrite progress = copy_.progress_of_overwrite(path, stamps, last_stamps_);
   item.is_half_new = progress == checkpoint::Overwrite::unfinished ||
-                     (progress == checkpoint::Overwrite::doubtful && !is_next_round);
-  item.was_seen_closed = false;
+                     (progress == checkpoint::Overwrite::doubtful && !has_come_round(path, stamps));
+  item.is_noted = false;
   item.has_lost_files = has_only_lost;
   item.is_set_aside = false;
   item.stamps = std::move(stamps);
@@ -161,11 +165,23 @@ void Watcher::update_items(const Stamps& stamps, PlainFolder& listed) {
   }
 }
 
+// A name without a number, such as `last`, is deleted only to be saved again.
+bool Watcher::is_rotated(const std::string& path, const Item& gone) {
+  return gone.was_ever_taken && (gone.is_tag || is_state_path(path)) &&
+         base_name(path).find_first_of("0123456789") != std::string_view::npos;
+}
+
 bool Watcher::has_newer_tag_beside(const std::string& path, const Item& gone) const {
+  // Another series of `best` tags is no place to resume from.
+  const auto may_follow =
+      [series = checkpoint::place_in_series(base_name(path)).series](std::string_view name) {
+        return !checkpoint::is_occasional_name(name) ||
+               checkpoint::place_in_series(name).series == series;
+      };
   return std::ranges::any_of(items_, [&](const auto& other) {
     const Item& item = other.second;
     return item.is_tag && item.is_taken && parent_path(other.first) == parent_path(path) &&
-           !part_of(last_stamps_, other.first).empty() &&
+           may_follow(base_name(other.first)) && !part_of(last_stamps_, other.first).empty() &&
            last_written(item.stamps) >= last_written(gone.stamps);
   });
 }
@@ -186,8 +202,7 @@ void Watcher::see_to_gone(const Stamps& stamps) {
   });
   for (auto next = items_.begin(); next != items_.end();) {
     const auto& [path, item] = *next;
-    const bool follows_rotation =
-        item.was_ever_taken && copy_.keeps_weights() && (item.is_tag || is_state_path(path));
+    const bool follows_rotation = copy_.keeps_weights() && is_rotated(path, item);
     // Clearing the whole folder must not take the state that the run would resume from.
     if (!is_gone(path) || (follows_rotation && !has_newer_tag_beside(path, item))) {
       ++next;
@@ -265,9 +280,7 @@ std::vector<std::string> Watcher::judge(PlainFolder& listed) {
         S_ISDIR(found.inode.mode) &&
         ask_frameworks(&checkpoint::Framework::has_end_marker,
                        checkpoint::Folder(plain, found.path, found.inode.ino));
-    // The judging may have seen a later state than the listing.
-    if (item.is_half_new && !item.was_seen_closed && item.obstacle.empty())
-      item.was_seen_closed = !has_changed_since_listing(path, item);
+    note_rewritten(path, item);
     if (item.obstacle.empty() && has_settled(path, item, has_end_marker)) tags.push_back(path);
     // A save that was killed lies there for good, and need not be judged at every look.
     if (!found.why_incomplete.empty() && item.quiet > kWatchedSaveSettles)
@@ -284,6 +297,7 @@ std::vector<std::string> Watcher::judge(PlainFolder& listed) {
     if (item.is_tag || !is_pending(item) || !last_stamps_.contains(path)) continue;
     item.obstacle = why_being_written(item);
     if (item.obstacle.empty()) item.obstacle = why_flawed(item, plain);
+    note_rewritten(path, item);
     if (!item.obstacle.empty() || !has_settled(path, item, false)) continue;
     const bool points = !is_state_path(path) || item.stamps.at(path).type == S_IFLNK ||
                         checkpoint::is_tracker_name(base_name(path));
@@ -337,7 +351,7 @@ void Watcher::attempt(const std::string& path, Item& item) {
       for (const std::string& warning : report.warnings) reports_.remark(warning);
       if (item.is_tag) reports_.taken(copy_.stored_path(path), report.bytes);
       item.is_taken = item.was_ever_taken = true;
-      item.rewritten.clear();
+      rewritten_.erase(path);
     }
     item.has_failed = false;
   } catch (const std::exception& failure) {
@@ -401,7 +415,7 @@ bool Watcher::finish() {
   bool is_done = last_failure_.empty();
   for (auto& [path, item] : items_) {
     is_done &= !item.has_failed;
-    if (item.is_taken || item.is_set_aside || !item.is_tag) continue;
+    if (item.is_taken || item.is_set_aside || (!item.is_tag && !item.is_half_new)) continue;
     if (item.is_half_new && item.obstacle.empty() && !part_of(last_stamps_, path).empty()) {
       try {
         set_aside(path, item);

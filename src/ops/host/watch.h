@@ -37,7 +37,6 @@ class Watcher {
   // optimizer.pt are, make one item, which has the path of the first that holds weights.
   struct Item {
     Stamps stamps;
-    Stamps rewritten;  // its newer files of state, when it last rested half new
     Clock::time_point changed;
     // From then to the last listing that found the same stamps. Time in which this thread was held
     // up does not show that the trainer paused.
@@ -46,9 +45,9 @@ class Watcher {
     bool is_tag = false;
     bool is_taken = false;
     bool was_ever_taken = false;
-    bool has_lost_files = false;   // it may be half way through a deletion
-    bool is_half_new = false;      // it may be half way through an overwrite
-    bool was_seen_closed = false;  // with these stamps, and none of its files torn
+    bool has_lost_files = false;  // it may be half way through a deletion
+    bool is_half_new = false;     // it may be half way through an overwrite
+    bool is_noted = false;        // in `rewritten_`, with these stamps
     bool is_set_aside = false;
     std::string obstacle;  // why it was not taken when it was last judged
     bool has_failed = false;
@@ -56,10 +55,12 @@ class Watcher {
 
   void list(const std::string& below, Stamps& stamps);
   bool has_changed_since_listing(const std::string& path, const Item& item);
-  bool has_come_round(Item& item, const Stamps& stamps);
+  void note_rewritten(const std::string& path, Item& item);
+  bool has_come_round(const std::string& path, const Stamps& stamps) const;
   void update_items(const Stamps& stamps, PlainFolder& listed);
   void update_item(const std::string& path, bool is_tag, Stamps stamps);
   void see_to_gone(const Stamps& stamps);
+  static bool is_rotated(const std::string& path, const Item& gone);
   bool has_newer_tag_beside(const std::string& path, const Item& gone) const;
   std::vector<std::string> judge(PlainFolder& listed);
   bool has_settled(const std::string& path, const Item& item, bool has_end_marker) const;
@@ -77,6 +78,9 @@ class Watcher {
   Stamps last_stamps_;
   Clock::time_point listed_at_;
   std::map<std::string, Item> items_;
+  // Of each half new item, the first whole version of each file that is newer than the tree's. It
+  // outlasts an item that the trainer deletes before each save.
+  std::map<std::string, Stamps> rewritten_;
   std::set<std::string> noticed_;  // names of tags that no look has found yet
   std::string last_failure_;
 };

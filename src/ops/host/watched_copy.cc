@@ -51,6 +51,14 @@ std::vector<std::string> names_of(const std::string& path, const Stamps& stamps)
   return {names.begin(), names.end()};
 }
 
+bool has_numbered_weights(const Stamps& all, const std::string& run) {
+  return std::ranges::any_of(part_of(all, run), [&](const auto& file) {
+    const std::string_view name = base_name(file.first);
+    return parent_path(file.first) == run && checkpoint::is_state_name(name) &&
+           !checkpoint::is_companion_name(name) && !checkpoint::place_in_series(name).steps.empty();
+  });
+}
+
 }  // namespace
 
 WatchedCopy::WatchedCopy(Tree& tree, std::string folder, std::string destination)
@@ -118,7 +126,12 @@ checkpoint::Overwrite WatchedCopy::progress_of_overwrite(const std::string& path
   if (files.empty()) return checkpoint::Overwrite::whole;
   const Stamps earlier = earlier_save(path, stamps.contains(path));
   for (const auto& [file, stamp] : earlier) {
-    if (!all.contains(file)) files.push_back({.path = file, .before = stamp.mtime});
+    if (all.contains(file)) continue;
+    // A run that numbers its weights does not bring back those without a number.
+    const bool is_replaced = !checkpoint::is_companion_name(base_name(file)) &&
+                             stamps.contains(path) &&
+                             has_numbered_weights(all, std::string(parent_path(path)));
+    if (!is_replaced) files.push_back({.path = file, .before = stamp.mtime});
   }
   return checkpoint::judge_overwrite(files);
 }
