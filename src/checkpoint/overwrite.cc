@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <set>
 
 #include "base/text.h"
 #include "checkpoint/names.h"
@@ -35,17 +34,33 @@ bool is_rewritten(const OverwrittenFile& file) {
          !is_occasional_name(base_name(file.path));
 }
 
-// Whether a file that was written from `since` on is gone, as when a trainer deletes a save before
-// the next, and none of its kind has come under another name.
-bool has_lost_a_file(std::span<const OverwrittenFile> files, Time since) {
-  return std::ranges::any_of(files, [&](const OverwrittenFile& lost) {
+// Whether no save is whole without it. A run that has shrunk leaves the files of its last ranks
+// behind, so one of the same kind in this save stands in for it.
+bool is_needed(std::span<const OverwrittenFile> files, const OverwrittenFile& file) {
+  const auto stands_in = [&](const OverwrittenFile& other) {
+    return is_rewritten(other) &&
+           (holds_weights(file) ? holds_weights(other)
+                                : without_digits(other.path) == without_digits(file.path));
+  };
+  return (holds_weights(file) || holds_optimizer(file)) && std::ranges::none_of(files, stands_in);
+}
+
+// Looks for files that were written from `since` on and are gone, as when a trainer deletes a save
+// before the next, while none of their kind has come under another name.
+Overwrite judge_lost_files(std::span<const OverwrittenFile> files, Time since) {
+  Overwrite verdict = Overwrite::whole;
+  for (const OverwrittenFile& lost : files) {
     const auto replaces_it = [&](const OverwrittenFile& file) {
       return !file.before && holds_weights(file) == holds_weights(lost) &&
              holds_optimizer(file) == holds_optimizer(lost);
     };
-    return !lost.now && lost.before >= since && !is_occasional_name(base_name(lost.path)) &&
-           std::ranges::none_of(files, replaces_it);
-  });
+    if (lost.now || lost.before < since || is_occasional_name(base_name(lost.path)) ||
+        std::ranges::any_of(files, replaces_it))
+      continue;
+    if (is_needed(files, lost)) return Overwrite::reduced;
+    verdict = Overwrite::doubtful;
+  }
+  return verdict;
 }
 
 // Whether files that the earlier save wrote together are new, but far apart. They may be of two
@@ -65,28 +80,21 @@ bool have_drifted_apart(std::span<const OverwrittenFile> files) {
 }  // namespace
 
 Overwrite judge_overwrite(std::span<const OverwrittenFile> files) {
-  std::set<std::string> rewritten;
   const OverwrittenFile* first = nullptr;
   bool has_new_state = false;
-  bool has_new_weights = false;
   for (const OverwrittenFile& file : files) {
     has_new_state |= file.now && file.now != file.before;
     if (!is_rewritten(file)) continue;
-    rewritten.insert(without_digits(file.path));
-    has_new_weights |= holds_weights(file);
     if (first == nullptr || file.before < first->before) first = &file;
   }
-  if (first == nullptr) {
-    return has_new_state && has_lost_a_file(files, INT64_MIN) ? Overwrite::doubtful
-                                                              : Overwrite::whole;
-  }
+  if (first == nullptr)
+    return has_new_state ? judge_lost_files(files, INT64_MIN) : Overwrite::whole;
 
   const Time spread = std::max(kLeastSpreadOfSave, (*first->now - *first->before) / 2);
   // A file from before then was left alone by the earlier save too, as a frozen encoder is.
   const Time earlier_start = *first->before - spread;
-  Overwrite verdict = has_lost_a_file(files, earlier_start) || have_drifted_apart(files)
-                          ? Overwrite::doubtful
-                          : Overwrite::whole;
+  Overwrite verdict = judge_lost_files(files, earlier_start);
+  if (have_drifted_apart(files)) verdict = std::max(verdict, Overwrite::doubtful);
   for (const OverwrittenFile& file : files) {
     if (file.now != file.before || file.now < earlier_start ||
         is_occasional_name(base_name(file.path)))
@@ -94,12 +102,23 @@ Overwrite judge_overwrite(std::span<const OverwrittenFile> files) {
     // One that is far closer to this save than to the earlier one was merely seen early.
     const Time since_earlier = *file.now - *first->before;
     if (since_earlier > spread && since_earlier > 10 * (*first->now - *file.now)) continue;
-    // A run that has shrunk leaves the files of its last ranks behind.
-    const bool is_needed = holds_optimizer(file) || (!has_new_weights && holds_weights(file));
-    if (is_needed && !rewritten.contains(without_digits(file.path))) return Overwrite::unfinished;
-    verdict = Overwrite::doubtful;
+    if (is_needed(files, file)) return Overwrite::unfinished;
+    verdict = std::max(verdict, Overwrite::doubtful);
   }
   return verdict;
+}
+
+bool has_come_round(std::span<const OverwrittenFile> files) {
+  std::optional<Time> earlier_start;
+  for (const OverwrittenFile& file : files) {
+    if (is_rewritten(file))
+      earlier_start = std::min(earlier_start.value_or(INT64_MAX), *file.before);
+  }
+  // One that both saves left out was written on its own, as when a job starts.
+  return earlier_start && std::ranges::all_of(files, [&](const OverwrittenFile& file) {
+           return is_rewritten(file) || is_occasional_name(base_name(file.path)) ||
+                  (file.now < *earlier_start - kLeastSpreadOfSave && !is_needed(files, file));
+         });
 }
 
 }  // namespace ckptfs::checkpoint

@@ -41,10 +41,10 @@ TEST(Overwrites, OtherFilesAreWaitedForIfTheEarlierSaveWroteThem) {
 TEST(Overwrites, FilesThatWereDeletedFirstAreWaitedFor) {
   using enum Overwrite;
   constexpr auto kNone = std::nullopt;
-  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"optimizer.pt", 9, kNone}}), doubtful);
-  EXPECT_EQ(judge_in_seconds({{"model.pt", 9, kNone}, {"optimizer.pt", 0, 600}}), doubtful);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 600}, {"optimizer.pt", 9, kNone}}), reduced);
+  EXPECT_EQ(judge_in_seconds({{"model.pt", 9, kNone}, {"optimizer.pt", 0, 600}}), reduced);
   EXPECT_EQ(judge_in_seconds({{"b.pt", kNone, 600}, {"a.pt", 0, kNone}, {"optim.pt", 9, kNone}}),
-            doubtful);
+            reduced);
   EXPECT_EQ(judge_in_seconds({{"b.pt", kNone, 600}, {"a.pt", 0, kNone}}), whole);
   EXPECT_EQ(judge_in_seconds({{"model.pt", 0, 0}, {"optimizer.pt", 9, kNone}}), whole);
   EXPECT_EQ(judge_in_seconds({{"model.pt", 600, 1200}, {"optimizer.pt", 9, kNone}}), whole);

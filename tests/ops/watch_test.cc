@@ -51,6 +51,23 @@ class Watching : public testing::Test {
     return bytes == weights_of(second);
   }
 
+  // Each later save deletes both files, and gets no further than the weights.
+  void expect_kills_to_spare_first_save(const std::string& place, const std::string& aside) {
+    const std::array<std::string, 2> names{place + "model.safetensors",
+                                           place + "optimizer.safetensors"};
+    for (const std::string& name : names) save(name, 0);
+    ASSERT_TRUE(watcher_->finish());
+    for (const int second : {600, 1200, 1800}) {
+      for (const std::string& name : names) std::filesystem::remove(out_ / name);
+      watcher_->look();
+      save(names[0], second);
+      watcher_->look();
+    }
+    EXPECT_TRUE(watcher_->finish());
+    for (const std::string& name : names) EXPECT_TRUE(has_stored(name, 0)) << name;
+    EXPECT_TRUE(has_stored(aside + "model.safetensors", 1800));
+  }
+
   std::unique_ptr<ops::Watcher> new_watcher(Tree& tree) {
     return std::make_unique<ops::Watcher>(
         tree, out_.path(), "run",
@@ -143,6 +160,92 @@ TEST_F(Watching, ARunThatStopsSavingItsOptimizerIsFollowedFromTheSecondSave) {
     watcher_->look();
   }
   EXPECT_TRUE(has_stored("last/model.safetensors", 1200));
+}
+
+TEST_F(Watching, SavesThatAreKilledBeforeTheirOptimizerNeverReplaceTheWholeOne) {
+  expect_kills_to_spare_first_save("last/", "last.tmp/");
+}
+
+TEST_F(Watching, LooseSavesThatAreKilledBeforeTheirOptimizerNeverReplaceTheWholeOne) {
+  expect_kills_to_spare_first_save("", "model.safetensors.tmp/");
+}
+
+TEST_F(Watching, AFileThatWasRewrittenOnceHoldsBackOneSaveAtMost) {
+  save("last/optimizer.safetensors", 0);
+  take_in_first_save("vae.safetensors");
+  save("last/vae.safetensors", 5000);
+  watcher_->look();
+  for (const int second : {6000, 6600}) {
+    for (const char* name : {"last/model.safetensors", "last/optimizer.safetensors"}) {
+      EXPECT_TRUE(has_stored("last/model.safetensors", 0));
+      save(name, second);
+      watcher_->look();
+      watcher_->look();
+    }
+  }
+  EXPECT_TRUE(has_stored("last/model.safetensors", 6600));
+  EXPECT_TRUE(has_stored("last/vae.safetensors", 5000));
+}
+
+TEST_F(Watching, TheOptimizerOfAMissedSaveIsNotPairedWithLaterWeights) {
+  take_in_first_save("optimizer.safetensors");
+  save("last/optimizer.safetensors", 600);
+  for (const int second : {1200, 1800, 2400}) {
+    save("last/model.safetensors", second);
+    watcher_->look();
+    watcher_->look();
+  }
+  EXPECT_TRUE(has_stored("last/model.safetensors", 0));
+}
+
+TEST_F(Watching, WhatWasSeenOfAWholeLooseSaveSaysNothingOfTheNext) {
+  const std::array<std::string, 3> names{"generator.safetensors", "discriminator.safetensors",
+                                         "optimizer.safetensors"};
+  for (const std::string& name : names) save(name, 0);
+  ASSERT_TRUE(watcher_->finish());
+  for (const int second : {600, 1200}) {
+    for (const std::string& name : names) std::filesystem::remove(out_ / name);
+    watcher_->look();
+    save(names[0], second);
+    watcher_->look();
+    save(names[2], second);
+    watcher_->look();
+    if (second == 600) save(names[1], second);
+    EXPECT_TRUE(watcher_->finish());
+    for (const std::string& name : names) EXPECT_TRUE(has_stored(name, 600)) << name;
+  }
+}
+
+TEST_F(Watching, NumberedCopiesDoNotStandInForDeletedWeights) {
+  const std::array<std::string, 2> names{"model.safetensors", "optimizer.safetensors"};
+  for (const std::string& name : names) save(name, 0);
+  save("epoch_10.safetensors", 2);
+  ASSERT_TRUE(watcher_->finish());
+  for (const std::string& name : names) std::filesystem::remove(out_ / name);
+  save("best_epoch11.safetensors", 599);
+  save(names[1], 600);
+  EXPECT_TRUE(watcher_->finish());
+  for (const std::string& name : names) EXPECT_TRUE(has_stored(name, 0)) << name;
+}
+
+TEST_F(Watching, KeepingWeightsWaitsForNewerTrainingState) {
+  Tree keeping(temp_ / "keeping", {.create = true, .background = false, .keep_weights = true});
+  const auto watcher = new_watcher(keeping);
+  const auto save_tag = [&](const std::string& tag, int second, bool is_resumable) {
+    save(tag + "/model.safetensors", second);
+    if (is_resumable) save(tag + "/optimizer.safetensors", second);
+    mark_end(tag);
+    EXPECT_TRUE(watcher->finish());
+  };
+  save_tag("step-1", 0, true);
+  std::filesystem::remove_all(out_ / "step-1");
+  for (const char* tag : {"step-2-final", "merged", "step-3"}) {
+    save_tag(tag, 600, false);
+    EXPECT_TRUE(keeping.resolve("run/" + std::string(tag))) << tag;
+    EXPECT_TRUE(keeping.resolve("run/step-1/optimizer.safetensors")) << tag;
+  }
+  save_tag("step-4", 1200, true);
+  EXPECT_FALSE(keeping.resolve("run/step-1"));
 }
 
 TEST_F(Watching, KeepingWeightsNeverDropsTheOnlyStateForTheSakeOfABestTag) {

@@ -7,6 +7,7 @@
 #include "base/subpath.h"
 #include "base/text.h"
 #include "base/timespec.h"
+#include "checkpoint/frameworks/framework.h"
 #include "checkpoint/latest.h"
 #include "checkpoint/names.h"
 #include "store/remote_files.h"
@@ -150,6 +151,13 @@ std::set<std::string> PlainFolder::tags() {
   for (const std::string& path : checkpoint::checkpoint_paths(tree_, folder_.substr(1)))
     tags.insert(path_below(folder_, "/" + path).value_or(""));
   return tags;
+}
+
+bool PlainFolder::has_end_marker(const std::string& path) {
+  const std::string whole = join_path(folder_.substr(1), path);
+  const Inode tag = tree_.resolve(whole).value_or(Inode());
+  return S_ISDIR(tag.mode) && ask_frameworks(&checkpoint::Framework::has_end_marker,
+                                             checkpoint::Folder(tree_, whole, tag.ino));
 }
 
 }  // namespace ckptfs::ops

@@ -19,6 +19,8 @@ class PlainFolder {
   Tree& tree() { return tree_; }
   // Its checkpoints, whole or not, by their paths from the folder.
   std::set<std::string> tags();
+  // Whether the tag at that path is a folder whose writer shows where a save ends.
+  bool has_end_marker(const std::string& path);
 
  private:
   const std::string folder_;

@@ -36,9 +36,13 @@ Stamps saved_together(const Stamps& all, const std::string& run) {
            !is_state_path(path) || checkpoint::is_occasional_name(name) ||
            !checkpoint::place_in_series(name).steps.empty();
   });
-  const bool has_optimizer = std::ranges::any_of(
-      files, [](const auto& file) { return checkpoint::is_optimizer_name(base_name(file.first)); });
-  return has_optimizer ? files : Stamps();
+  return has_optimizer(files) ? files : Stamps();
+}
+
+bool has_optimizer(const Stamps& stamps) {
+  return std::ranges::any_of(stamps, [](const auto& file) {
+    return checkpoint::is_optimizer_name(base_name(file.first));
+  });
 }
 
 Time last_written(const Stamps& stamps) {

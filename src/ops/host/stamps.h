@@ -26,6 +26,7 @@ bool is_state_path(std::string_view path);
 Stamps part_of(const Stamps& all, const std::string& path);
 // The loose files of a run that each save writes over, if an optimizer's is among them.
 Stamps saved_together(const Stamps& all, const std::string& run);
+bool has_optimizer(const Stamps& stamps);
 Time last_written(const Stamps& stamps);
 
 }  // namespace ckptfs::ops

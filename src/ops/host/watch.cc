@@ -12,7 +12,6 @@
 #include "base/subpath.h"
 #include "base/text.h"
 #include "base/timespec.h"
-#include "checkpoint/frameworks/framework.h"
 #include "checkpoint/latest.h"
 #include "checkpoint/names.h"
 #include "ops/host/plain_folder.h"
@@ -83,23 +82,35 @@ void Watcher::note_rewritten(const std::string& path, Item& item) {
   if (!item.is_half_new || item.is_noted || !item.obstacle.empty() ||
       has_changed_since_listing(path, item))
     return;
-  rewritten_[path].merge(copy_.newer_state(item.stamps));
+  for (const auto& [file, stamp] : copy_.newer_state(item.stamps))
+    rewritten_[path][file].insert(stamp.mtime);
   item.is_noted = true;
 }
 
-// Whether just the files that were rewritten before have all been saved once more. Then the others
-// are no part of each save. Their times tell, since this thread may have been busy in between.
+// The files' times tell, since this thread may have been busy in between.
 bool Watcher::has_come_round(const std::string& path, const Stamps& stamps) const {
-  const auto earlier = rewritten_.find(path);
-  const auto is_later_save = [](const auto& then, const auto& now) {
-    const std::chrono::nanoseconds pause(now.second.mtime - then.second.mtime);
-    return then.first == now.first && std::chrono::abs(pause) >= kWatchedSaveSettles;
-  };
-  return earlier != rewritten_.end() && !earlier->second.empty() &&
-         std::ranges::equal(earlier->second, copy_.newer_state(stamps), is_later_save);
+  const auto noted = rewritten_.find(path);
+  if (noted == rewritten_.end()) return false;
+  const Stamps newer = copy_.newer_state(stamps);
+  std::vector<checkpoint::OverwrittenFile> files;
+  for (const auto& [file, stamp] : newer) {
+    files.push_back({.path = file, .now = stamp.mtime});
+    const auto versions = noted->second.find(file);
+    if (versions == noted->second.end()) continue;
+    for (const Time time : versions->second) {
+      if (std::chrono::abs(std::chrono::nanoseconds(stamp.mtime - time)) >= kWatchedSaveSettles)
+        files.back().before = time;
+    }
+  }
+  // One that was deleted may be yet to follow.
+  for (const auto& [file, versions] : noted->second) {
+    if (!newer.contains(file)) files.push_back({.path = file, .now = *versions.rbegin()});
+  }
+  return checkpoint::has_come_round(files);
 }
 
-void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
+void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps,
+                          PlainFolder& listed) {
   const auto [place, is_new] = items_.try_emplace(path);
   Item& item = place->second;
   item.is_tag = is_tag;
@@ -120,8 +131,11 @@ void Watcher::update_item(const std::string& path, bool is_tag, Stamps stamps) {
   item.is_taken = copy_.has(stamps) || (is_new && copy_.has_thinned(path, stamps));
   item.was_ever_taken |= item.is_taken && !stamps.empty();
   const checkpoint::Overwrite progress = copy_.progress_of_overwrite(path, stamps, last_stamps_);
-  item.is_half_new = progress == checkpoint::Overwrite::unfinished ||
-                     (progress == checkpoint::Overwrite::doubtful && !has_come_round(path, stamps));
+  const bool may_be_whole =
+      progress == checkpoint::Overwrite::doubtful ||
+      (progress == checkpoint::Overwrite::reduced && listed.has_end_marker(path));
+  item.is_half_new =
+      progress != checkpoint::Overwrite::whole && !(may_be_whole && has_come_round(path, stamps));
   item.is_noted = false;
   item.has_lost_files = has_only_lost;
   item.is_set_aside = false;
@@ -150,18 +164,18 @@ void Watcher::update_items(const Stamps& stamps, PlainFolder& listed) {
     for (const auto& [path, stamp] : files) {
       if (path != first->first) items_.erase(path);
     }
-    update_item(first->first, true, files);
+    update_item(first->first, true, files, listed);
     grouped.insert(files.begin(), files.end());
   }
   for (const std::string& path : tags) {
-    if (!grouped.contains(path)) update_item(path, true, part_of(stamps, path));
+    if (!grouped.contains(path)) update_item(path, true, part_of(stamps, path), listed);
   }
   for (const auto& [path, stamp] : stamps) {
     if (tags.contains(path) || grouped.contains(path) ||
         !runs.contains(std::string(parent_path(path))) || is_temporary_path(path))
       continue;
     if (stamp.size <= kLargestSideFile || is_state_path(path))
-      update_item(path, false, {{path, stamp}});
+      update_item(path, false, {{path, stamp}}, listed);
   }
 }
 
@@ -171,19 +185,26 @@ bool Watcher::is_rotated(const std::string& path, const Item& gone) {
          base_name(path).find_first_of("0123456789") != std::string_view::npos;
 }
 
-bool Watcher::has_newer_tag_beside(const std::string& path, const Item& gone) const {
-  // Another series of `best` tags is no place to resume from.
-  const auto may_follow =
-      [series = checkpoint::place_in_series(base_name(path)).series](std::string_view name) {
-        return !checkpoint::is_occasional_name(name) ||
-               checkpoint::place_in_series(name).series == series;
-      };
-  return std::ranges::any_of(items_, [&](const auto& other) {
-    const Item& item = other.second;
-    return item.is_tag && item.is_taken && parent_path(other.first) == parent_path(path) &&
-           may_follow(base_name(other.first)) && !part_of(last_stamps_, other.first).empty() &&
-           last_written(item.stamps) >= last_written(gone.stamps);
-  });
+// Whether the tree has a newer tag beside it, and training state that takes the place of its own.
+// Weights that are saved as `best`, `final` or `merged` are no place to resume from.
+bool Watcher::has_successor(const std::string& path, const Item& gone) const {
+  const std::string series = checkpoint::place_in_series(base_name(path)).series;
+  bool has_tag = false;
+  bool has_state = false;
+  for (const auto& [other, item] : items_) {
+    if (!item.is_taken || parent_path(other) != parent_path(path) ||
+        part_of(last_stamps_, other).empty() ||
+        last_written(item.stamps) < last_written(gone.stamps))
+      continue;
+    const bool is_of_series = checkpoint::place_in_series(base_name(other)).series == series;
+    if (checkpoint::is_occasional_name(base_name(other)) &&
+        !(is_of_series && checkpoint::is_occasional_name(base_name(path))))
+      continue;
+    has_tag |= item.is_tag;
+    has_state |= item.is_tag == gone.is_tag &&
+                 (has_optimizer(gone.stamps) ? has_optimizer(item.stamps) : is_of_series);
+  }
+  return has_tag && has_state;
 }
 
 void Watcher::see_to_gone(const Stamps& stamps) {
@@ -204,7 +225,7 @@ void Watcher::see_to_gone(const Stamps& stamps) {
     const auto& [path, item] = *next;
     const bool follows_rotation = copy_.keeps_weights() && is_rotated(path, item);
     // Clearing the whole folder must not take the state that the run would resume from.
-    if (!is_gone(path) || (follows_rotation && !has_newer_tag_beside(path, item))) {
+    if (!is_gone(path) || (follows_rotation && !has_successor(path, item))) {
       ++next;
       continue;
     }
@@ -276,12 +297,9 @@ std::vector<std::string> Watcher::judge(PlainFolder& listed) {
     item.obstacle = found.why_incomplete.empty() ? why_being_written(item) : found.why_incomplete;
     if (item.obstacle.empty() && !S_ISDIR(found.inode.mode))
       item.obstacle = why_flawed(item, plain);
-    const bool has_end_marker =
-        S_ISDIR(found.inode.mode) &&
-        ask_frameworks(&checkpoint::Framework::has_end_marker,
-                       checkpoint::Folder(plain, found.path, found.inode.ino));
     note_rewritten(path, item);
-    if (item.obstacle.empty() && has_settled(path, item, has_end_marker)) tags.push_back(path);
+    if (item.obstacle.empty() && has_settled(path, item, listed.has_end_marker(path)))
+      tags.push_back(path);
     // A save that was killed lies there for good, and need not be judged at every look.
     if (!found.why_incomplete.empty() && item.quiet > kWatchedSaveSettles)
       item.not_before = Clock::now() + kPauseAfterRefusal;
@@ -352,6 +370,8 @@ void Watcher::attempt(const std::string& path, Item& item) {
       if (item.is_tag) reports_.taken(copy_.stored_path(path), report.bytes);
       item.is_taken = item.was_ever_taken = true;
       rewritten_.erase(path);
+      // A loose file that came back before the others was an item of its own.
+      for (const auto& [file, stamp] : item.stamps) rewritten_.erase(file);
     }
     item.has_failed = false;
   } catch (const std::exception& failure) {

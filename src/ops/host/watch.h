@@ -58,10 +58,10 @@ class Watcher {
   void note_rewritten(const std::string& path, Item& item);
   bool has_come_round(const std::string& path, const Stamps& stamps) const;
   void update_items(const Stamps& stamps, PlainFolder& listed);
-  void update_item(const std::string& path, bool is_tag, Stamps stamps);
+  void update_item(const std::string& path, bool is_tag, Stamps stamps, PlainFolder& listed);
   void see_to_gone(const Stamps& stamps);
   static bool is_rotated(const std::string& path, const Item& gone);
-  bool has_newer_tag_beside(const std::string& path, const Item& gone) const;
+  bool has_successor(const std::string& path, const Item& gone) const;
   std::vector<std::string> judge(PlainFolder& listed);
   bool has_settled(const std::string& path, const Item& item, bool has_end_marker) const;
   std::string why_being_written(const Item& item) const;
@@ -78,9 +78,9 @@ class Watcher {
   Stamps last_stamps_;
   Clock::time_point listed_at_;
   std::map<std::string, Item> items_;
-  // Of each half new item, the first whole version of each file that is newer than the tree's. It
-  // outlasts an item that the trainer deletes before each save.
-  std::map<std::string, Stamps> rewritten_;
+  // Of each half new item, the times of the whole versions of each file that were newer than the
+  // tree's. It outlasts an item that the trainer deletes before each save.
+  std::map<std::string, std::map<std::string, std::set<Time>>> rewritten_;
   std::set<std::string> noticed_;  // names of tags that no look has found yet
   std::string last_failure_;
 };

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/error.h"
@@ -51,10 +52,11 @@ std::vector<std::string> names_of(const std::string& path, const Stamps& stamps)
   return {names.begin(), names.end()};
 }
 
-bool has_numbered_weights(const Stamps& all, const std::string& run) {
+bool has_numbered_weights(const Stamps& all, const std::string& run, Time since) {
   return std::ranges::any_of(part_of(all, run), [&](const auto& file) {
     const std::string_view name = base_name(file.first);
     return parent_path(file.first) == run && checkpoint::is_state_name(name) &&
+           file.second.mtime >= since && !checkpoint::is_occasional_name(name) &&
            !checkpoint::is_companion_name(name) && !checkpoint::place_in_series(name).steps.empty();
   });
 }
@@ -127,10 +129,12 @@ checkpoint::Overwrite WatchedCopy::progress_of_overwrite(const std::string& path
   const Stamps earlier = earlier_save(path, stamps.contains(path));
   for (const auto& [file, stamp] : earlier) {
     if (all.contains(file)) continue;
-    // A run that numbers its weights does not bring back those without a number.
+    // A run that numbers its weights does not bring back those without a number. Numbered ones
+    // that are closer to the earlier save are just copies that it kept.
     const bool is_replaced = !checkpoint::is_companion_name(base_name(file)) &&
                              stamps.contains(path) &&
-                             has_numbered_weights(all, std::string(parent_path(path)));
+                             has_numbered_weights(all, std::string(parent_path(path)),
+                                                  std::midpoint(stamp.mtime, last_written(stamps)));
     if (!is_replaced) files.push_back({.path = file, .before = stamp.mtime});
   }
   return checkpoint::judge_overwrite(files);
