@@ -20,6 +20,9 @@ bool natural_less(std::string_view a, std::string_view b);
 // Changes ASCII letters only.
 std::string lower_case(std::string_view text);
 
+// The names of all ranks, or all shards, give the same.
+std::string without_digits(std::string_view text);
+
 // True for the empty text too.
 bool is_all_digits(std::string_view text);
 

@@ -23,12 +23,6 @@ bool is_needed_to_load(std::string_view name) {
   return is_state_name(name) || ask_frameworks(&Framework::is_metadata, name);
 }
 
-// Steps and the number of shards vary.
-std::string without_digits(std::string path) {
-  std::erase_if(path, [](char c) { return c >= '0' && c <= '9'; });
-  return path;
-}
-
 bool is_counted_by_its_save(std::string_view name) {
   const bool has_count = parse_shard_name(name) || ask_frameworks(&Framework::is_rank_file, name);
   return has_count && !name.starts_with("shard-");
@@ -186,6 +180,7 @@ std::map<std::string, TagFiles::Kind> TagFiles::state_by_pattern() const {
   for (const Member& member : members_) {
     if (!member.is_state && !ask_frameworks(&Framework::is_resume_file, member.name)) continue;
     const std::string path = path_in_tag(member.folder, member.name);
+    // Steps and the number of shards vary.
     Kind& kind = kinds.try_emplace(without_digits(path), Kind{path}).first->second;
     kind.largest = std::max(kind.largest, member.inode.size);
     if (!is_counted_by_its_save(member.name)) ++kind.count;

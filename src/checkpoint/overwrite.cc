@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "base/text.h"
 #include "checkpoint/names.h"
@@ -13,13 +14,6 @@ namespace {
 constexpr Time kLeastSpreadOfSave = 30 * kSecond;
 // Between two saves, the time from a save's first file to its last differs by less than this.
 constexpr Time kMostDriftOfSave = 300 * kSecond;
-
-// The files of all ranks, or all shards, give the same.
-std::string without_digits(std::string_view path) {
-  std::string text(path);
-  std::erase_if(text, [](char c) { return c >= '0' && c <= '9'; });
-  return text;
-}
 
 bool holds_weights(const OverwrittenFile& file) {
   return !is_companion_name(base_name(file.path));
@@ -34,20 +28,33 @@ bool is_rewritten(const OverwrittenFile& file) {
          !is_occasional_name(base_name(file.path));
 }
 
-// Whether no save is whole without it. A run that has shrunk leaves the files of its last ranks
-// behind, so one of the same kind in this save stands in for it.
-bool is_needed(std::span<const OverwrittenFile> files, const OverwrittenFile& file) {
-  const auto stands_in = [&](const OverwrittenFile& other) {
-    return is_rewritten(other) &&
-           (holds_weights(file) ? holds_weights(other)
-                                : without_digits(other.path) == without_digits(file.path));
-  };
-  return (holds_weights(file) || holds_optimizer(file)) && std::ranges::none_of(files, stands_in);
-}
+// What a save has rewritten so far.
+struct Rewritten {
+  explicit Rewritten(std::span<const OverwrittenFile> files) {
+    for (const OverwrittenFile& file : files) {
+      if (!is_rewritten(file)) continue;
+      kinds.insert(without_digits(file.path));
+      has_weights |= holds_weights(file);
+      if (first == nullptr || file.before < first->before) first = &file;
+    }
+  }
+
+  // Whether the save is not whole without it. A run that has shrunk leaves the files of its last
+  // ranks behind, so one of the same kind stands in for it.
+  bool needs(const OverwrittenFile& file) const {
+    if (holds_weights(file)) return !has_weights;
+    return holds_optimizer(file) && !kinds.contains(without_digits(file.path));
+  }
+
+  std::set<std::string> kinds;
+  bool has_weights = false;
+  const OverwrittenFile* first = nullptr;  // in the earlier save
+};
 
 // Looks for files that were written from `since` on and are gone, as when a trainer deletes a save
 // before the next, while none of their kind has come under another name.
-Overwrite judge_lost_files(std::span<const OverwrittenFile> files, Time since) {
+Overwrite judge_lost_files(std::span<const OverwrittenFile> files, const Rewritten& rewritten,
+                           Time since) {
   Overwrite verdict = Overwrite::whole;
   for (const OverwrittenFile& lost : files) {
     const auto replaces_it = [&](const OverwrittenFile& file) {
@@ -57,7 +64,7 @@ Overwrite judge_lost_files(std::span<const OverwrittenFile> files, Time since) {
     if (lost.now || lost.before < since || is_occasional_name(base_name(lost.path)) ||
         std::ranges::any_of(files, replaces_it))
       continue;
-    if (is_needed(files, lost)) return Overwrite::reduced;
+    if (rewritten.needs(lost)) return Overwrite::reduced;
     verdict = Overwrite::doubtful;
   }
   return verdict;
@@ -80,20 +87,18 @@ bool have_drifted_apart(std::span<const OverwrittenFile> files) {
 }  // namespace
 
 Overwrite judge_overwrite(std::span<const OverwrittenFile> files) {
-  const OverwrittenFile* first = nullptr;
-  bool has_new_state = false;
-  for (const OverwrittenFile& file : files) {
-    has_new_state |= file.now && file.now != file.before;
-    if (!is_rewritten(file)) continue;
-    if (first == nullptr || file.before < first->before) first = &file;
+  const Rewritten rewritten(files);
+  const OverwrittenFile* first = rewritten.first;
+  if (first == nullptr) {
+    const bool has_new_state = std::ranges::any_of(
+        files, [](const OverwrittenFile& file) { return file.now && file.now != file.before; });
+    return has_new_state ? judge_lost_files(files, rewritten, INT64_MIN) : Overwrite::whole;
   }
-  if (first == nullptr)
-    return has_new_state ? judge_lost_files(files, INT64_MIN) : Overwrite::whole;
 
   const Time spread = std::max(kLeastSpreadOfSave, (*first->now - *first->before) / 2);
   // A file from before then was left alone by the earlier save too, as a frozen encoder is.
   const Time earlier_start = *first->before - spread;
-  Overwrite verdict = judge_lost_files(files, earlier_start);
+  Overwrite verdict = judge_lost_files(files, rewritten, earlier_start);
   if (have_drifted_apart(files)) verdict = std::max(verdict, Overwrite::doubtful);
   for (const OverwrittenFile& file : files) {
     if (file.now != file.before || file.now < earlier_start ||
@@ -102,23 +107,21 @@ Overwrite judge_overwrite(std::span<const OverwrittenFile> files) {
     // One that is far closer to this save than to the earlier one was merely seen early.
     const Time since_earlier = *file.now - *first->before;
     if (since_earlier > spread && since_earlier > 10 * (*first->now - *file.now)) continue;
-    if (is_needed(files, file)) return Overwrite::unfinished;
+    if (rewritten.needs(file)) return Overwrite::unfinished;
     verdict = std::max(verdict, Overwrite::doubtful);
   }
   return verdict;
 }
 
 bool has_come_round(std::span<const OverwrittenFile> files) {
-  std::optional<Time> earlier_start;
-  for (const OverwrittenFile& file : files) {
-    if (is_rewritten(file))
-      earlier_start = std::min(earlier_start.value_or(INT64_MAX), *file.before);
-  }
+  const Rewritten rewritten(files);
+  if (rewritten.first == nullptr) return false;
   // One that both saves left out was written on its own, as when a job starts.
-  return earlier_start && std::ranges::all_of(files, [&](const OverwrittenFile& file) {
-           return is_rewritten(file) || is_occasional_name(base_name(file.path)) ||
-                  (file.now < *earlier_start - kLeastSpreadOfSave && !is_needed(files, file));
-         });
+  const Time earlier_start = *rewritten.first->before - kLeastSpreadOfSave;
+  return std::ranges::all_of(files, [&](const OverwrittenFile& file) {
+    return is_rewritten(file) || is_occasional_name(base_name(file.path)) ||
+           (file.now < earlier_start && !rewritten.needs(file));
+  });
 }
 
 }  // namespace ckptfs::checkpoint

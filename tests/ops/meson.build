@@ -10,4 +10,4 @@ test('ops', executable('ops_test',
   'watch_test.cc',
   'zch_placement_test.cc',
   cpp_args: '-DCKPTFS_FIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
-  dependencies: [ops, store_support]), timeout: 300)
+  dependencies: [ops, store_support]), timeout: 120)

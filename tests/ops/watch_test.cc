@@ -29,6 +29,13 @@ class Watching : public testing::Test {
     ASSERT_EQ(utimensat(AT_FDCWD, (out_ / path).c_str(), std::array{time, time}.data(), 0), 0);
   }
 
+  // The second look finds it unchanged, which is enough where there is an end marker.
+  void save_and_settle(const std::string& path, int second) {
+    save(path, second);
+    watcher_->look();
+    watcher_->look();
+  }
+
   // As Trainer does, which saves the wait for more files.
   void mark_end(const std::string& tag) {
     write_file(out_ / (tag + "/config.json"), bytes_of("{}"));
@@ -103,9 +110,7 @@ TEST_F(Watching, AFrozenFileHoldsNoneBackThoughTheOthersComeSlowly) {
   for (const int second : {600, 1200}) {
     for (const auto& [name, lag] : {std::pair("model", 0), std::pair("optimizer", 9)}) {
       EXPECT_TRUE(has_stored("last/model.safetensors", 0));
-      save(fmt::format("last/{}.safetensors", name), second + lag);
-      watcher_->look();
-      watcher_->look();
+      save_and_settle(fmt::format("last/{}.safetensors", name), second + lag);
     }
   }
   EXPECT_TRUE(has_stored("last/model.safetensors", 1200));
@@ -115,9 +120,7 @@ TEST_F(Watching, AFrozenFileHoldsNoneBackThoughTheOthersComeSlowly) {
 TEST_F(Watching, AFileThatIsWrittenTwiceInOneSaveIsNotTwoSaves) {
   take_in_first_save("critic.safetensors");
   for (const int second : {600, 601}) {
-    save("last/model.safetensors", second);
-    watcher_->look();
-    watcher_->look();
+    save_and_settle("last/model.safetensors", second);
   }
   EXPECT_TRUE(has_stored("last/model.safetensors", 0));
 }
@@ -130,9 +133,7 @@ TEST_F(Watching, AFileThatWasSeenTornWasNoSave) {
   std::filesystem::resize_file(model, 2000);
   std::filesystem::last_write_time(model, written);
   watcher_->look();
-  save("last/model.safetensors", 660);
-  watcher_->look();
-  watcher_->look();
+  save_and_settle("last/model.safetensors", 660);
   EXPECT_TRUE(has_stored("last/model.safetensors", 0));
 }
 
@@ -155,9 +156,7 @@ TEST_F(Watching, ARunThatStopsSavingItsOptimizerIsFollowedFromTheSecondSave) {
     std::filesystem::remove_all(out_ / "last");
     watcher_->look();
     mark_end("last");
-    save("last/model.safetensors", second);
-    watcher_->look();
-    watcher_->look();
+    save_and_settle("last/model.safetensors", second);
   }
   EXPECT_TRUE(has_stored("last/model.safetensors", 1200));
 }
@@ -178,9 +177,7 @@ TEST_F(Watching, AFileThatWasRewrittenOnceHoldsBackOneSaveAtMost) {
   for (const int second : {6000, 6600}) {
     for (const char* name : {"last/model.safetensors", "last/optimizer.safetensors"}) {
       EXPECT_TRUE(has_stored("last/model.safetensors", 0));
-      save(name, second);
-      watcher_->look();
-      watcher_->look();
+      save_and_settle(name, second);
     }
   }
   EXPECT_TRUE(has_stored("last/model.safetensors", 6600));
@@ -191,9 +188,7 @@ TEST_F(Watching, TheOptimizerOfAMissedSaveIsNotPairedWithLaterWeights) {
   take_in_first_save("optimizer.safetensors");
   save("last/optimizer.safetensors", 600);
   for (const int second : {1200, 1800, 2400}) {
-    save("last/model.safetensors", second);
-    watcher_->look();
-    watcher_->look();
+    save_and_settle("last/model.safetensors", second);
   }
   EXPECT_TRUE(has_stored("last/model.safetensors", 0));
 }

@@ -189,20 +189,21 @@ bool Watcher::is_rotated(const std::string& path, const Item& gone) {
 // Weights that are saved as `best`, `final` or `merged` are no place to resume from.
 bool Watcher::has_successor(const std::string& path, const Item& gone) const {
   const std::string series = checkpoint::place_in_series(base_name(path)).series;
+  const Time written = last_written(gone.stamps);
+  const bool had_optimizer = has_optimizer(gone.stamps);
   bool has_tag = false;
   bool has_state = false;
   for (const auto& [other, item] : items_) {
     if (!item.is_taken || parent_path(other) != parent_path(path) ||
-        part_of(last_stamps_, other).empty() ||
-        last_written(item.stamps) < last_written(gone.stamps))
+        part_of(last_stamps_, other).empty() || last_written(item.stamps) < written)
       continue;
     const bool is_of_series = checkpoint::place_in_series(base_name(other)).series == series;
     if (checkpoint::is_occasional_name(base_name(other)) &&
         !(is_of_series && checkpoint::is_occasional_name(base_name(path))))
       continue;
     has_tag |= item.is_tag;
-    has_state |= item.is_tag == gone.is_tag &&
-                 (has_optimizer(gone.stamps) ? has_optimizer(item.stamps) : is_of_series);
+    has_state |=
+        item.is_tag == gone.is_tag && (had_optimizer ? has_optimizer(item.stamps) : is_of_series);
   }
   return has_tag && has_state;
 }

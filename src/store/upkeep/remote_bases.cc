@@ -22,12 +22,6 @@ size_t common_ending(std::string_view a, std::string_view b) {
   return std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin();
 }
 
-std::string name_without_digits(std::string_view path) {
-  std::string name(base_name(path));
-  std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
-  return name;
-}
-
 }  // namespace
 
 RemoteBases::RemoteBases(Core& core, BlockLock& lock, Packer& packer)
@@ -162,7 +156,8 @@ std::vector<RemoteBases::Outline*> RemoteBases::choose_bases(const Content& foll
   std::vector<bool> has_base(keys.size());
   std::vector<Outline*> bases;
   for (Outline* file : files) {
-    if (keys.empty() && name_without_digits(file->path) == name_without_digits(path)) return {file};
+    if (keys.empty() && without_digits(base_name(file->path)) == without_digits(base_name(path)))
+      return {file};
     std::vector<bool> with_this = has_base;
     uint64_t gain = 0;
     for (size_t i = 0; i < keys.size(); ++i) {
