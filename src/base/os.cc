@@ -73,9 +73,12 @@ class PosixFile final : public File {
                     SYNC_FILE_RANGE_WRITE);
   }
 
-  bool reserve(uint64_t offset, uint64_t size) override {
-    return fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-                     static_cast<off_t>(size)) == 0;
+  Reserved reserve(uint64_t offset, uint64_t size) override {
+    if (fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                  static_cast<off_t>(size)) == 0) {
+      return Reserved::yes;
+    }
+    return errno == ENOSPC || errno == EDQUOT ? Reserved::no_space : Reserved::unsupported;
   }
 
   void forget_cached() const override { posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED); }

@@ -40,8 +40,9 @@ class File : public ByteSource {
   virtual bool try_lock() = 0;
   // A hint, so that a later sync() has less to wait for. It promises nothing.
   virtual void start_writing_back(uint64_t offset, uint64_t size) = 0;
-  // Sets disk space aside without changing the file's size. False if it could not.
-  virtual bool reserve(uint64_t offset, uint64_t size) = 0;
+  // Sets disk space aside without changing the file's size.
+  enum class Reserved : uint8_t { yes, no_space, unsupported };
+  virtual Reserved reserve(uint64_t offset, uint64_t size) = 0;
   // A hint to drop cached pages, so that the next read comes from the disk.
   virtual void forget_cached() const = 0;
   // False if the filesystem knows that part of the range was never written.

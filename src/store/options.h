@@ -16,6 +16,11 @@ inline uint64_t disk_reserve(const DiskSpace& space) {
   return std::clamp(space.total / 16, 2 * kMiB, 256 * kMiB);
 }
 
+// From here on, another program may fill the disk between two looks at it.
+inline bool is_nearly_full(const DiskSpace& space) {
+  return space.available < 4 * disk_reserve(space);
+}
+
 inline constexpr uint32_t kKeepAll = UINT32_MAX;
 
 // How long old data stays. A store remembers it, so that commands on an unmounted store agree

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <iostream>
+#include <thread>
 
 #include "base/error.h"
 #include "support/mount.h"
@@ -45,6 +46,13 @@ class FullDiskTest : public MountTest {
       write_file(tag(number) + "/model", random_bytes(kTagBytes, number));
     }
     ASSERT_TRUE(succeeds({"sync", mount_point_}));
+  }
+
+  // Deleting a name takes room in the index before it gives any back.
+  void save_small_files() const {
+    for (int small = 0; small < 300; ++small) {
+      write_file(fmt::format("{}/rank-{}.json", tag(small % 3), small), bytes_of("{}"));
+    }
   }
 
   void expect_tags(int first, int end) const {
@@ -138,12 +146,8 @@ TEST_F(FullDiskTest, DeletingAndCollectingWorkAfterAnotherProgramTookTheLastByte
 }
 
 TEST_F(FullDiskTest, AndAfterItTookEveryByteThatCameFreeAgainAndAgain) {
-  for (int small = 0; small < 300; ++small) {
-    write_file(fmt::format("{}/rank-{}.json", tag(small % 3), small), bytes_of("{}"));
-  }
+  save_small_files();
   save_tags(0, 6);
-  ASSERT_TRUE(
-      eventually([&] { return std::filesystem::file_size(store_ + "/ballast") > 400'000; }));
   for (const int number : {0, 1, 2}) {
     take_the_last_byte();
     errno_of([&] { write_file(at("log.txt"), bytes_of("x")); });
@@ -157,6 +161,27 @@ TEST_F(FullDiskTest, AndAfterItTookEveryByteThatCameFreeAgainAndAgain) {
   EXPECT_GT(free_bytes(), kTagBytes / 2);
   remount();
   expect_tags(4, 6);
+  EXPECT_TRUE(succeeds({"verify", mount_point_}));
+}
+
+TEST_F(FullDiskTest, AndWhileItKeepsTryingToWrite) {
+  save_small_files();
+  save_tags(0, 6);
+  const uint64_t before = Os::real().disk_usage(store_ + "/packs");
+  {
+    const std::jthread other([&](const std::stop_token& stop) {
+      const auto file = Os::real().open(disk_ + "/greedy", Os::Open::create);
+      const Bytes piece = random_bytes(64 * kKiB, 1);
+      while (!stop.stop_requested()) errno_of([&] { file->write(file->size(), piece); });
+    });
+    ASSERT_TRUE(eventually([&] { return free_bytes() < 4 * kKiB; }));
+    for (const int number : {0, 1, 2}) std::filesystem::remove_all(tag(number));
+    // Packs that are partly in use cannot be rewritten now, which gc may report.
+    run_ckptfs({"gc", "--now", mount_point_});
+    EXPECT_LT(Os::real().disk_usage(store_ + "/packs"), before - kTagBytes);
+    remount();
+  }
+  expect_tags(3, 6);
   EXPECT_TRUE(succeeds({"verify", mount_point_}));
 }
 

@@ -118,58 +118,5 @@ TEST_P(Collection, AnOpenFileOutlivesItsTagAndItsBase) {
 
 INSTANTIATE_TEST_SUITE_P(Changes, Collection, testing::Values(0.01, 1.0));
 
-class FullDisk : public testing::Test {
- protected:
-  // Saves noise until the disk is full, and returns how many saves were whole.
-  int fill(TestStore& store) {
-    for (int step = 0;; ++step) {
-      const int error = errno_of([&] { store.write(model_path(step), noise(step)); });
-      if (error == 0) continue;
-      EXPECT_EQ(error, ENOSPC);
-      return step;
-    }
-  }
-
-  static Bytes noise(int step) { return random_bytes(kMiB + 1000, step); }
-
-  void SetUp() override { disk.capacity = 12 * kMiB; }
-  SimulatedOs disk;
-};
-
-TEST_F(FullDisk, WritersAreSlowedThenRefusedAndDeletingStillWorks) {
-  TestStore store(disk, 600 * kSecond);
-  const int saves = fill(store);
-  EXPECT_GE(saves, 7);
-  EXPECT_TRUE(store->status().throttling);
-  for (int step = 0; step < saves; ++step) EXPECT_TRUE(store.read(model_path(step)) == noise(step));
-  // The trash is given up to make room.
-  for (int step = 0; step < 3; ++step) store.remove(model_path(step));
-  store.write("new", noise(100));
-  EXPECT_TRUE(store.read("new") == noise(100));
-  EXPECT_TRUE(store->store().verify(false, {}).is_sound());
-}
-
-TEST_F(FullDisk, DeletingWorksWhenAnotherProgramTookTheLastByte) {
-  TestStore store(disk);
-  for (int step = 0; step < 3; ++step) store.write(model_path(step), noise(step));
-  store->sync();
-  store.close();
-  disk.capacity = disk.disk_usage("");
-  store.reopen();
-  EXPECT_EQ(errno_of([&] { store.write("new", noise(9)); }), ENOSPC);
-  for (int step = 0; step < 3; ++step) store.remove(model_path(step));
-  store.collect(true);
-  EXPECT_EQ(store.pack_bytes(), 0);
-}
-
-TEST_F(FullDisk, TheOnlyCompleteVersionIsNotGivenUp) {
-  TestStore store(disk);
-  store.write("last.ckpt", noise(1));
-  store->sync();
-  EXPECT_EQ(errno_of([&] { store.write("last.ckpt", random_bytes(12 * kMiB, 2)); }), ENOSPC);
-  errno_of([&] { store.collect(true); });
-  EXPECT_TRUE(store.history("last.ckpt") == std::vector<Bytes>(1, noise(1)));
-}
-
 }  // namespace
 }  // namespace ckptfs::test

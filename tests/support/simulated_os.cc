@@ -39,7 +39,10 @@ struct SimulatedOs::Node {
   FileImage durable;
   std::vector<FileChange> unsynced;
   RangeSet unreadable;
+  uint64_t reserved_up_to = 0;
   bool locked = false;
+
+  uint64_t usage() const { return std::max<uint64_t>(current.bytes.size(), reserved_up_to); }
 };
 
 class SimulatedOs::OpenNode final : public File {
@@ -102,14 +105,21 @@ class SimulatedOs::OpenNode final : public File {
   }
 
   void start_writing_back(uint64_t /*offset*/, uint64_t /*size*/) override {}
-  bool reserve(uint64_t /*offset*/, uint64_t size) override {
+  Reserved reserve(uint64_t offset, uint64_t size) override {
     const std::lock_guard lock(os_.mutex_);
-    return os_.bytes_below("") + size <= os_.capacity;
+    if (!os_.can_reserve) return Reserved::unsupported;
+    if (!fits(offset + size)) return Reserved::no_space;
+    node_->reserved_up_to = std::max(node_->reserved_up_to, offset + size);
+    return Reserved::yes;
   }
   void forget_cached() const override {}
   const std::string& path() const override { return path_; }
 
  private:
+  bool fits(uint64_t end) const {
+    return end <= node_->usage() || os_.bytes_below("") + end - node_->usage() <= os_.capacity;
+  }
+
   // The size is the filesystem's own record, and stays.
   void drop_unsynced_pages() {
     const std::lock_guard lock(os_.mutex_);
@@ -122,10 +132,8 @@ class SimulatedOs::OpenNode final : public File {
   void change(FileChange change) {
     const std::lock_guard lock(os_.mutex_);
     const uint64_t end = change.offset + change.bytes.size();
-    const uint64_t size = node_->current.bytes.size();
-    if (end > size && os_.bytes_below("") + end - size > os_.capacity) {
-      fail(ENOSPC, "cannot write {}: the disk is full", path_);
-    }
+    if (!fits(end)) fail(ENOSPC, "cannot write {}: the disk is full", path_);
+    if (change.bytes.empty() && end <= node_->current.bytes.size()) node_->reserved_up_to = 0;
     node_->current.apply(change);
     const uint64_t whole_from = divide_up(change.offset, kDiskSectorBytes) * kDiskSectorBytes;
     const uint64_t whole_to =
@@ -146,6 +154,7 @@ std::unique_ptr<SimulatedOs> SimulatedOs::after(Crash crash, uint64_t seed) {
   const auto survives = [&] { return crash == Crash::power_lost_midway && random() % 2 == 0; };
   auto next = std::make_unique<SimulatedOs>();
   next->capacity = capacity;
+  next->can_reserve = can_reserve;
   next->directories_ = directories_;
   next->now_ = now_ + kSecond;
   next->boot_ = boot_ + (crash == Crash::process_killed ? 0 : 1);
@@ -259,7 +268,7 @@ void SimulatedOs::sync_directory(const std::string& path) {
 uint64_t SimulatedOs::bytes_below(const std::string& path) const {
   uint64_t bytes = 0;
   for (const auto& [name, node] : names_) {
-    if (name == path || name.starts_with(path + "/")) bytes += node->current.bytes.size();
+    if (name == path || name.starts_with(path + "/")) bytes += node->usage();
   }
   return bytes;
 }

@@ -22,7 +22,9 @@ class SimulatedOs final : public Os {
 
   // Called before each write, truncation, sync, creation, removal and rename. It may throw.
   std::function<void(const std::string& operation)> before_change;
+  // At 0, another program takes every byte as soon as it comes free.
   uint64_t capacity = 100 * kGiB;
+  bool can_reserve = true;
 
   // The disk as the next process would find it.
   std::unique_ptr<SimulatedOs> after(Crash crash, uint64_t seed);

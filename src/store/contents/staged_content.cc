@@ -206,7 +206,7 @@ Range StagedContent::set_room_aside(Range range, uint64_t most_ahead) {
   if (goes_on && range.end + ahead / 2 <= room_.end) return room_;
   if (ahead == 0 && range.size() < kSmallestWriteBehind) return {};
   const Range more{goes_on ? room_.end : range.begin, range.end + ahead};
-  if (!file_to_write()->reserve(more.begin, more.size())) return {};
+  if (file_to_write()->reserve(more.begin, more.size()) != File::Reserved::yes) return {};
   room_ = {goes_on ? room_.begin : more.begin, more.end};
   return room_;
 }

@@ -193,20 +193,9 @@ std::unique_ptr<File> StoreFolder::scratch_file() const {
   return file;
 }
 
-bool StoreFolder::spend_ballast(bool keeps_room) const {
+bool StoreFolder::spend_ballast() const {
   if (!has_ballast()) return false;
-  const uint64_t size = os_.disk_usage(ballast());
   os_.remove(ballast());
-  // Every change passes through the log, and must fit there whole.
-  const uint64_t for_log = std::min(size, kLeastBallast) * 3 / 4;
-  const uint64_t quarter = (size - for_log) / 4;
-  for (const auto& [path, room] :
-       {std::pair(log_of(index()), for_log + quarter), std::pair(index(), 2 * quarter),
-        std::pair(journal(), quarter)}) {
-    if (!keeps_room || !os_.exists(path)) continue;
-    const auto file = os_.open(path, Os::Open::write);
-    file->reserve(0, file->size() + room);
-  }
   return true;
 }
 

@@ -56,13 +56,12 @@ class StoreFolder {
   // An empty file that has no name, and goes when it is closed.
   std::unique_ptr<File> scratch_file() const;
 
-  // The ballast is a file of no meaning that is given up to let the index work on a full disk.
-  static constexpr uint64_t kLeastBallast = 128 * kKiB;
+  // The ballast is a file of no meaning that is given up on a full disk, when the spare room of
+  // the index's files does not serve.
   void keep_ballast(uint64_t size) const;
   bool has_ballast() const { return os_.exists(ballast()); }
-  // With `keeps_room`, most of its room is set aside inside the index and the journal, where no
-  // other program can take it. False if there was none.
-  bool spend_ballast(bool keeps_room) const;
+  // False if there was none.
+  bool spend_ballast() const;
 
  private:
   StoreFolder(const std::string& path, Os& os);

@@ -7,9 +7,13 @@
 
 #include "base/log.h"
 #include "store/index/schema.h"
+#include "store/index/spare_room.h"
 
 namespace ckptfs {
 namespace {
+
+constexpr int kUsualLogPages = 1000;
+constexpr int kCrampedLogPages = 8;
 
 void note_changed_row(void* rows, int /*operation*/, const char* /*database*/, const char* table,
                       sqlite3_int64 id) {
@@ -77,7 +81,6 @@ Index::Index(const StoreFolder& folder, bool read_only)
 
   // The size is recorded only at a clean close, when the two are known to agree.
   if (journal_.resume(writer_->setting("journal_size"), writer_->setting("journal_snapshot"))) {
-    has_journal_ = true;
     write([](Db& db) { db.set_setting("journal_size", 0); });
   } else if (journal_.scan(nullptr).epoch > writer_->setting("epoch")) {
     // Going on would take the newer packs for leftovers and delete them.
@@ -106,12 +109,17 @@ Index::~Index() {
   }
 }
 
+bool Index::spend_ballast() {
+  is_cramped_ = true;
+  return folder_.spend_ballast();
+}
+
 template <typename Action>
 void Index::with_ballast(const Action& action) {
   try {
     action();
   } catch (const Error& error) {
-    if (!error.is_out_of_space() || !folder_.spend_ballast(has_journal_)) throw;
+    if (!error.is_out_of_space() || !spend_ballast()) throw;
     action();
   }
 }
@@ -124,13 +132,15 @@ void Index::write(const std::function<void(Db&)>& change) {
 
 void Index::transact(const std::function<void(Db&)>& change) {
   if (failed_sync_) throw Error(*failed_sync_);
+  // A log that took the last free space could never be copied into the database.
+  sqlite3_wal_autocheckpoint(writer_->native(), is_cramped_ ? kCrampedLogPages : kUsualLogPages);
   const int64_t changes = sqlite3_total_changes64(writer_->native());
   try {
     writer_->transact(change);
   } catch (const Error& error) {
     if (!error.is_out_of_space()) throw;
+    if (spend_ballast()) keep_room_in_database();
     // Once the log is copied into the database, its space is written over rather than extended.
-    folder_.spend_ballast(has_journal_);
     writer_->run("PRAGMA wal_checkpoint(RESTART)");
     writer_->transact(change);
   }
@@ -160,7 +170,6 @@ void Index::sync_locked() {
     sync_mutex_.assume_held();
     journal_.commit(*snapshot, changed, epoch);
   });
-  has_journal_ = true;
   synced_commits_ = commits;
 }
 
@@ -176,6 +185,29 @@ void Index::sync_log() {
   }
 }
 
+bool Index::keep_room(uint64_t more) {
+  // Every change passes through the log, and must fit there whole.
+  constexpr uint64_t kLargestChange = kLeastRoom * 3 / 4;
+  const uint64_t quarter = (kLeastRoom + more - kLargestChange) / 4;
+  if (folder_.has_ballast()) is_cramped_ = false;
+  const Lock syncing(sync_mutex_);
+  const bool journal_has_room = keep_spare_room(folder_.os(), folder_.journal(), quarter);
+  const Lock writing(write_mutex_);
+  room_ = {.database = 2 * quarter, .log = kLargestChange + quarter};
+  vfs_.keep_room(room_);
+  return keep_room_in_database() && journal_has_room;
+}
+
+bool Index::keep_room_in_database() {
+  Os& os = folder_.os();
+  const bool log_has_room = keep_spare_room(os, StoreFolder::log_of(folder_.index()), room_.log);
+  // New pages wait in the log, which cannot be used again until they fit in the database.
+  const uint64_t whole = writer_->number("PRAGMA page_count") * SqliteVfs::kPageBytes;
+  const uint64_t waiting =
+      whole - std::min(whole, os.open(folder_.index(), Os::Open::read)->size());
+  return keep_spare_room(os, folder_.index(), waiting + room_.database) && log_has_room;
+}
+
 void Index::trim() {
   if (read_only_) return;
   const Lock syncing(sync_mutex_);
@@ -187,20 +219,20 @@ void Index::trim() {
   const std::shared_ptr<void> hurried(nullptr,
                                       [&](void*) { db.set_patience(Db::kUsualPatienceMs); });
   with_ballast([&] {
-    // Without the ballast, the room in these files is all that the next change can count on.
-    const bool keeps_room = !folder_.has_ballast();
-    if (!keeps_room && db.number("PRAGMA freelist_count") > 0) db.run("PRAGMA incremental_vacuum");
-    db.run(keeps_room ? "PRAGMA wal_checkpoint(RESTART)" : "PRAGMA wal_checkpoint(TRUNCATE)");
+    if (!is_nearly_full(folder_.os().space(folder_.path())) &&
+        db.number("PRAGMA freelist_count") > 0) {
+      db.run("PRAGMA incremental_vacuum");
+    }
+    db.run("PRAGMA wal_checkpoint(TRUNCATE)");
   });
 }
 
 void Index::compact() {
   // VACUUM works on a copy in memory.
   constexpr uint64_t kLargestRewritten = 64 * kMiB;
-  const uint64_t size = folder_.os().disk_usage(folder_.index());
-  if (size > kLargestRewritten || !folder_.has_ballast() ||
-      folder_.os().space(folder_.path()).available < 4 * size)
-    return;
+  const uint64_t size = folder_.os().open(folder_.index(), Os::Open::read)->size();
+  const DiskSpace space = folder_.os().space(folder_.path());
+  if (size > kLargestRewritten || is_nearly_full(space) || space.available < 4 * size) return;
   {
     const Lock syncing(sync_mutex_);
     const Lock writing(write_mutex_);

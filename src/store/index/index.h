@@ -43,7 +43,11 @@ class Index {
 
   // Makes every commit so far durable, in the database and in the journal.
   void sync();
-  // Syncs, then shrinks the database's files to what they hold.
+  // Gives the index's files spare room of kLeastRoom and `more` between them, and says whether they
+  // have it. They keep it when they shrink or are written anew.
+  static constexpr uint64_t kLeastRoom = 128 * kKiB;
+  bool keep_room(uint64_t more);
+  // Syncs, then shrinks the database's files to what they hold, unless the disk is nearly full.
   void trim();
   // As trim(), but rewrites both files, which takes room and holds up writers meanwhile.
   void compact();
@@ -57,8 +61,10 @@ class Index {
 
  private:
   void transact(const std::function<void(Db&)>& change) REQUIRES(write_mutex_);
+  bool spend_ballast();
   template <typename Action>
   void with_ballast(const Action& action);
+  bool keep_room_in_database() REQUIRES(write_mutex_);
   void sync_log() REQUIRES(sync_mutex_);
   void sync_locked() REQUIRES(sync_mutex_);
 
@@ -66,8 +72,7 @@ class Index {
   const bool read_only_;
   SqliteVfs vfs_;
   std::atomic<uint64_t> commits_ = 0;
-  // Until then a new one must be written, which needs the ballast's room as free space.
-  std::atomic<bool> has_journal_ = false;
+  std::atomic<bool> is_cramped_ = false;  // from meeting a full disk until the ballast is back
 
   // Locks are taken in the order in which they are declared.
   Mutex sync_mutex_;
@@ -78,6 +83,7 @@ class Index {
   Mutex write_mutex_;
   std::unique_ptr<Db> writer_ GUARDED_BY(write_mutex_);
   std::set<Journal::RowId> changed_ GUARDED_BY(write_mutex_);
+  SqliteVfs::Room room_ GUARDED_BY(write_mutex_);
   std::optional<Error> failed_sync_ GUARDED_BY(write_mutex_);
 
   Mutex readers_mutex_;

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/wire.h"
 #include "store/index/schema.h"
+#include "store/index/spare_room.h"
 
 namespace ckptfs {
 namespace {
@@ -72,7 +73,7 @@ class FrameWriter {
   WireWriter rows_;
 };
 
-// Durably makes all rows the whole of `file`, and returns its size.
+// Durably makes all rows the whole of `file`, and returns where they end.
 uint64_t write_snapshot(Db& db, uint64_t epoch, File& file) {
   FrameWriter frames(file, 0);
   for (size_t table = 0; table < kJournaledTables.size(); ++table) {
@@ -80,7 +81,8 @@ uint64_t write_snapshot(Db& db, uint64_t epoch, File& file) {
     while (row.next()) frames.add(table, row.signed_number(0), &row);
   }
   const uint64_t size = frames.finish(epoch);
-  if (file.size() > size) file.truncate(size);
+  // Cutting the older frames off would give up the file's spare room.
+  if (file.size() > size) file.write(size, Bytes(file.size() - size));
   file.sync();
   return size;
 }
@@ -218,13 +220,19 @@ bool Journal::try_to_write_anew(Db& db, uint64_t epoch) {
 }
 
 void Journal::write_anew(Db& db, uint64_t epoch) {
+  Os& os = folder_.os();
   const std::string draft = StoreFolder::draft_of(folder_.journal());
-  std::unique_ptr<File> file = folder_.os().open(draft, Os::Open::replace);
+  const std::unique_ptr<File> file = os.open(draft, Os::Open::replace);
   const uint64_t size = write_snapshot(db, epoch, *file);
+  // The old file's spare room goes with it, so the new one must have its own first.
+  const uint64_t room = spare_room(os, folder_.journal());
+  if (room > 0 && file->reserve(size, room) == File::Reserved::no_space) {
+    fail(ENOSPC, "the disk has no room for {}", draft);
+  }
   file_.reset();
-  folder_.os().rename(draft, folder_.journal());
-  folder_.os().sync_directory(folder_.path());
-  file_ = std::move(file);
+  os.rename(draft, folder_.journal());
+  os.sync_directory(folder_.path());
+  file_ = os.open(folder_.journal(), Os::Open::write);  // so that errors give this name
   size_ = snapshot_size_ = size;
 }
 

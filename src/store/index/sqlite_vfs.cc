@@ -10,6 +10,7 @@
 
 #include "base/hash.h"
 #include "base/mutex.h"
+#include "store/options.h"
 
 namespace ckptfs {
 
@@ -24,6 +25,7 @@ struct SqliteVfs::Shared {
   std::array<int, SQLITE_SHM_NLOCK> holders GUARDED_BY(mutex){};  // -1: held exclusively
   // By offset. SQLite checks a frame only when it recovers the WAL, and not when it reads the page.
   Guarded<std::unordered_map<int64_t, uint64_t>> logged_pages;
+  Guarded<Room> room;
 };
 
 namespace {
@@ -144,6 +146,22 @@ int vfs_write(sqlite3_file* file, const void* data, int size, sqlite3_int64 offs
   });
 }
 
+// Truncating gives up a file's spare room for a moment, and on a nearly full disk perhaps for good.
+// SQLite only does it to save space: it finds the end of either file from the contents.
+int vfs_truncate(sqlite3_file* file, sqlite3_int64 size) {
+  return guarded([&] {
+    const VfsFile& mine = self(file);
+    if (std::cmp_equal(mine.file->size(), size)) return;
+    const SqliteVfs::Room rooms = *mine.shared->room.lock();
+    const uint64_t room = mine.is_database ? rooms.database : rooms.log;
+    // The log is written again from its start, so all that is left of it is room.
+    const bool is_at_stake = mine.is_database || std::cmp_less(size, room);
+    if (is_at_stake && is_nearly_full(mine.shared->os->space(mine.file->path()))) return;
+    mine.file->truncate(size);
+    if (room > 0) mine.file->reserve(size, room);
+  });
+}
+
 int vfs_map(sqlite3_file* file, int region, int size, int extend, void volatile** out) {
   SqliteVfs::Shared& shared = *self(file).shared;
   return guarded([&] {
@@ -186,13 +204,7 @@ constexpr sqlite3_io_methods kFileMethods{
         },
     .xRead = vfs_read,
     .xWrite = vfs_write,
-    .xTruncate =
-        [](sqlite3_file* file, sqlite3_int64 size) {
-          // Even at the same size, it would give up the room that is set aside past the end.
-          return guarded([&] {
-            if (std::cmp_not_equal(self(file).file->size(), size)) self(file).file->truncate(size);
-          });
-        },
+    .xTruncate = vfs_truncate,
     .xSync = [](sqlite3_file* file, int) { return guarded([&] { self(file).file->sync(); }); },
     .xFileSize =
         [](sqlite3_file* file, sqlite3_int64* size) {
@@ -271,6 +283,10 @@ SqliteVfs::~SqliteVfs() {
 
 const char* SqliteVfs::name() const {
   return shared_->name.c_str();
+}
+
+void SqliteVfs::keep_room(Room room) {
+  *shared_->room.lock() = room;
 }
 
 void SqliteVfs::while_moving_pages(const std::function<void()>& change) {

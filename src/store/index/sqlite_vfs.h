@@ -23,6 +23,13 @@ class SqliteVfs {
 
   const char* name() const;
 
+  // The spare room that each file is given back when SQLite truncates it.
+  struct Room {
+    uint64_t database = 0;
+    uint64_t log = 0;
+  };
+  void keep_room(Room room);
+
   // The error behind this thread's last failed SQLite I/O.
   static std::optional<Error> take_failure();
 

@@ -18,7 +18,9 @@ constexpr uint64_t kThoroughDeadPercent = 1;
 // Keeps each transaction short, for the writers that wait behind it. On a full disk it must also
 // fit in the room that the index's log has.
 size_t rows_at_once(const Core& core) {
-  return core.folder.has_ballast() ? 512 : 8;
+  const DiskSpace space = core.space();
+  // A quota does not show in the free space, but the ballast goes when it is met.
+  return space.available > disk_reserve(space) / 2 && core.folder.has_ballast() ? 512 : 8;
 }
 
 void in_slices(std::span<const uint64_t> ids, size_t most,

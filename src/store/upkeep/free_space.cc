@@ -109,19 +109,23 @@ bool FreeSpace::make_room(uint64_t wanted, const Heartbeat& heartbeat) {
   return available() >= before + std::min(kMiB, wanted / 8);
 }
 
-void FreeSpace::keep_ballast() {
+void FreeSpace::keep_room_for_index() {
   errors_.attempt("keeping room for the index", [&] {
     const DiskSpace space = core_.space();
     const uint64_t reserve = disk_reserve(space);
-    // Deleting a name adds rows to the history and the feed before any space comes free.
-    constexpr uint64_t kRoomForEachName = kKiB;
-    const uint64_t commits = core_.index.commits();
-    if (commits != counted_at_.exchange(commits)) names_ = names_table::count(*core_.index.read());
     // A roomy disk is not about to fill, so less is enough there.
-    const uint64_t size = StoreFolder::kLeastBallast +
-                          std::min(names_ * kRoomForEachName, reserve / 2) +
-                          (space.available < 4 * reserve ? reserve / 16 : 0);
-    if (space.available > 4 * size) core_.folder.keep_ballast(size);
+    const uint64_t margin = is_nearly_full(space) ? reserve / 16 : 0;
+    const auto last = index_room_.lock();
+    if (const uint64_t commits = core_.index.commits();
+        commits != last->commits || margin != last->margin) {
+      // Deleting a name adds rows to the history and the feed before any space comes free.
+      constexpr uint64_t kRoomForEachName = kKiB;
+      const uint64_t names = names_table::count(*core_.index.read());
+      const uint64_t for_names = std::min(names * kRoomForEachName, reserve / 2);
+      *last = {commits, margin, core_.index.keep_room(for_names + margin) ? 0 : for_names};
+    }
+    const uint64_t ballast = Index::kLeastRoom + margin + last->lacking;
+    if (space.available > 4 * ballast) core_.folder.keep_ballast(ballast);
   });
 }
 

@@ -29,10 +29,17 @@ class FreeSpace {
   // Packs these staged contents, making room if some lack it. The caller holds the block lock.
   void pack(const std::vector<ContentId>& contents, const Heartbeat& heartbeat,
             const std::function<bool()>& should_stop = {});
-  // The ballast is a file that is given up to let the index work on a full disk.
-  void keep_ballast();
+  // Sets aside what it takes to delete every name once another program has filled the disk.
+  void keep_room_for_index();
 
  private:
+  // What the index's spare room was last sized for.
+  struct IndexRoom {
+    uint64_t commits = UINT64_MAX;
+    uint64_t margin = 0;
+    uint64_t lacking = 0;  // could not be set aside, so the ballast holds it
+  };
+
   bool make_room(uint64_t wanted, const Heartbeat& heartbeat);
   void review(uint64_t bytes);
 
@@ -43,8 +50,7 @@ class FreeSpace {
   ErrorList& errors_;
   std::atomic<int64_t> allowance_ = 0;  // what may be written until the disk is looked at again
   std::atomic<bool> is_roomy_ = false;
-  std::atomic<uint64_t> names_ = 0;
-  std::atomic<uint64_t> counted_at_ = UINT64_MAX;  // by the index's commits
+  Guarded<IndexRoom> index_room_;
   std::atomic<Time> last_throttled_ = 0;
   std::atomic<int> throttled_writers_ = 0;
 };

@@ -37,13 +37,13 @@ Upkeep::Upkeep(Core& core)
       tidy_pause_(kTick),
       loans_(core, free_space_, errors_, [this](uint64_t bytes) { note_written(bytes); }) {
   if (core.options.read_only) return;
-  free_space_.keep_ballast();
+  free_space_.keep_room_for_index();
   if (!core.options.background) return;
   packing_.start(0, [this] { return background_step(); });
   syncing_.start(kTick, [this] {
     errors_.attempt("syncing", [&] { core_.contents.make_durable(); });
     errors_.attempt("syncing the index", [&] { core_.index.sync(); });
-    free_space_.keep_ballast();
+    free_space_.keep_room_for_index();
     return kTick;
   });
   scrubbing_.start(kTick, [this] {
@@ -72,7 +72,9 @@ Upkeep::~Upkeep() {
   for (RepeatingTask* task : tasks) task->request_stop();
   for (RepeatingTask* task : tasks) task->stop();
   loans_.stop();
-  if (!core_.options.read_only) errors_.attempt("syncing", [&] { core_.contents.make_durable(); });
+  if (core_.options.read_only) return;
+  errors_.attempt("syncing", [&] { core_.contents.make_durable(); });
+  free_space_.keep_room_for_index();
 }
 
 void Upkeep::note_written(uint64_t bytes) {
@@ -236,6 +238,7 @@ void Upkeep::sync(const Progress& progress) {
       collector_.collect(Collector::Effort::quick, heartbeat);
     });
     core_.index.trim();
+    free_space_.keep_room_for_index();
   });
 }
 
@@ -276,6 +279,7 @@ void Upkeep::collect(bool drop_history, const Progress& progress) {
   clear(Collector::Effort::thorough);
   core_.index.trim();
   if (drop_history) core_.index.compact();
+  free_space_.keep_room_for_index();
 }
 
 }  // namespace ckptfs
