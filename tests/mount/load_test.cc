@@ -38,6 +38,13 @@ class LoadTest : public MountTest {
   }
 
   bool has_packed_everything() const { return names_in(store_ + "/staging").empty(); }
+
+  // A command ends by itself once its daemon is gone. Killing it then could cut LeakSanitizer's
+  // check short, which it reports.
+  static void expect_to_end(Process& command) {
+    const Outcome outcome = command.finish();
+    EXPECT_TRUE(outcome.status == 0 || outcome.status == 1) << outcome;
+  }
 };
 
 // CKPTFS_KILL_ROUNDS sets the number of rounds.
@@ -62,7 +69,7 @@ TEST_F(LoadTest, WhatWasClosedSurvivesKillingTheDaemon) {
       }
       load.expect_errors();
       daemon->signal(SIGKILL);
-      commands.clear();
+      for (Process& command : commands) expect_to_end(command);
       EXPECT_EQ(daemon->finish().status, 128 + SIGKILL);
       saves += static_cast<int>(load.saves());
     }
@@ -95,7 +102,7 @@ TEST_F(LoadTest, WritersReadersFaultsCollectionAndUnmountingAtOnce) {
       EXPECT_TRUE(fails_saying(collecting.finish(), {}, 0));
       EXPECT_TRUE(fails_saying(reporting.finish(), {}, 0));
     }
-    const Process collecting({program(), "gc", mount_point_});
+    Process collecting({program(), "gc", mount_point_});
     const uint64_t saves = load.saves();
     ASSERT_TRUE(eventually([&] { return load.saves() >= saves + savers.size(); }));
     load.expect_errors();
@@ -103,6 +110,7 @@ TEST_F(LoadTest, WritersReadersFaultsCollectionAndUnmountingAtOnce) {
     daemon->signal(SIGTERM);
     daemon->signal(SIGINT);
     EXPECT_TRUE(fails_saying(daemon->finish(), {"in use"}, 0));
+    expect_to_end(collecting);
   }
   mount();
   for (Saver& saver : savers) saver.check(mount_point_);
