@@ -144,6 +144,13 @@ TEST_F(SharedDisk, AndWhenItFillsJustAsTheIndexShrinks) {
   expect_that_all_can_go(store, 3);
 }
 
+TEST_F(SharedDisk, AndWhenItFillsJustAfter) {
+  delete_tags(store, 0, 1);
+  store.core().index.trim();
+  disk.capacity = 0;
+  expect_that_all_can_go(store, 1);
+}
+
 TEST_F(SharedDisk, TheRoomIsGivenBackWithTheNames) {
   const uint64_t before = disk.disk_usage("");
   expect_that_all_can_go(store);
