@@ -21,6 +21,11 @@ inline bool is_nearly_full(const DiskSpace& space) {
   return space.available < 4 * disk_reserve(space);
 }
 
+// A filesystem refuses a large write before its very last block is gone.
+inline bool is_full(const DiskSpace& space) {
+  return space.available < kMiB;
+}
+
 inline constexpr uint32_t kKeepAll = UINT32_MAX;
 
 // How long old data stays. A store remembers it, so that commands on an unmounted store agree

@@ -175,6 +175,10 @@ Buffer Store::decode(BlockId id) {
   return parts_->core.decoder.decode(id);
 }
 
+void Store::admit_name() {
+  parts_->upkeep->free_space().admit_name();
+}
+
 void Store::sync_names() {
   parts_->core.index.sync();
 }

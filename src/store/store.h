@@ -71,6 +71,8 @@ class Store {
   // It does nothing in a store that is open read-only.
   void note_remote_blocks(uint64_t remote, const std::vector<RemoteBlock>& blocks);
 
+  // Before a name is added. On a full disk it makes room, or throws ENOSPC.
+  void admit_name();
   // Makes every change of names so far survive power loss.
   void sync_names();
   // Returns once every closed file is packed and durable, or throws what prevents it.

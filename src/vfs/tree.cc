@@ -133,6 +133,7 @@ void Tree::release(Ino ino, uint64_t references) {
 
 Inode Tree::make(Ino directory, std::string_view name, const Inode& node) {
   require_changeable({directory});
+  store_.admit_name();
   Inode made;
   edit([&](TreeEdit& names) { made = names.get(names.make({directory, name}, node)); });
   return made;
@@ -140,6 +141,7 @@ Inode Tree::make(Ino directory, std::string_view name, const Inode& node) {
 
 Inode Tree::link(Ino ino, Ino directory, std::string_view name) {
   require_changeable({ino, directory});
+  store_.admit_name();
   edit([&](TreeEdit& names) { names.link({directory, name}, ino); });
   return attributes(ino);
 }

@@ -135,7 +135,7 @@ TEST_F(FullDiskTest, TrashIsGivenUpBeforeAWriterIsRefused) {
 TEST_F(FullDiskTest, DeletingAndCollectingWorkAfterAnotherProgramTookTheLastByte) {
   save_tags(0, 6);
   take_the_last_byte();
-  EXPECT_EQ(fill(tag(5) + "/more", kMiB), ENOSPC);
+  EXPECT_EQ(errno_of([&] { write_file(tag(5) + "/more", random_bytes(kMiB, 1)); }), ENOSPC);
   expect_tags(0, 6);
   for (const int number : {0, 1, 2}) std::filesystem::remove_all(tag(number));
   EXPECT_TRUE(succeeds({"gc", "--now", mount_point_}));

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "store/health.h"
+#include "store/tables/block_table.h"
 #include "support/test_store.h"
 
 namespace ckptfs::test {
@@ -47,6 +48,39 @@ TEST_F(FullDisk, DeletingWorksWhenAnotherProgramTookTheLastByte) {
   store.reopen();
   EXPECT_EQ(errno_of([&] { store.write("new", noise(9)); }), ENOSPC);
   for (int step = 0; step < 3; ++step) store.remove(tag(step));
+  store.collect(true);
+  EXPECT_EQ(store.pack_bytes(), 0);
+}
+
+TEST_F(FullDisk, AJobThatKeepsTryingToSaveLeavesTheRoomForDeleting) {
+  TestStore store(disk);
+  store.write("run/old", noise(0));
+  store.write("run/last.ckpt", noise(1));
+  store->sync();
+  disk.capacity = 0;
+  for (int attempt = 0; attempt < 200; ++attempt) {
+    ASSERT_EQ(errno_of([&] { store.make_directories(tag(attempt)); }), ENOSPC);
+    ASSERT_EQ(errno_of([&] { store.write("run/last.ckpt", bytes_of("x")); }), ENOSPC);
+    store.core().index.sync();
+  }
+  store.remove("run");
+  store.collect(true);
+  EXPECT_EQ(store.pack_bytes(), 0);
+}
+
+TEST_F(FullDisk, AFileOfManyTensorsCanBeCollected) {
+  constexpr int kTensors = 4000;
+  std::vector<NamedTensor> tensors;
+  tensors.reserve(kTensors);
+  for (int number = 0; number < kTensors; ++number) {
+    tensors.push_back(random_weights(std::to_string(number), DType::bf16, {4096}, number));
+  }
+  disk.capacity = kGiB;
+  TestStore store(disk);
+  store.save("experts.safetensors", tensors);
+  ASSERT_EQ(block_table::count(*store.core().index.read(), kTensors), kTensors);
+  disk.capacity = 0;
+  store.remove("experts.safetensors");
   store.collect(true);
   EXPECT_EQ(store.pack_bytes(), 0);
 }
@@ -149,6 +183,34 @@ TEST_F(SharedDisk, AndWhenItFillsJustAfter) {
   store.core().index.trim();
   disk.capacity = 0;
   expect_that_all_can_go(store, 1);
+}
+
+TEST_F(SharedDisk, RoomThatCouldNotBeHadIsTakenOnceItComesFree) {
+  for (int rank = 0; rank < 1000; ++rank) store.write(fmt::format("step-0/more-{}", rank), {});
+  store.core().index.trim();
+  disk.capacity = 0;
+  store.upkeep().free_space().keep_room_for_index();
+  const std::string index = store.core().folder.index();
+  const uint64_t before = disk.disk_usage(index);
+  disk.capacity = disk.disk_usage("") + 6 * kMiB;
+  store.upkeep().free_space().keep_room_for_index();
+  EXPECT_GT(disk.disk_usage(index), before);
+}
+
+// The log is then not cut off once the database has its pages.
+TEST_F(SharedDisk, DamageToAnEmptiedLogLosesNothing) {
+  disk.capacity = disk.disk_usage("") + 7 * kMiB;
+  for (int rank = 0; rank < 12; ++rank) store.write(fmt::format("new/{}", rank), bytes_of("new"));
+  store->sync();
+  const std::string log = StoreFolder::log_of(store.core().folder.index());
+  const uint64_t size = disk.bytes_of_file(log).size();
+  ASSERT_GT(size, 0);
+  for (uint64_t at = 0; at < size; at += size / 16) {
+    const auto restarted = disk.after(SimulatedOs::Crash::process_killed, 0);
+    restarted->flip_bit(log, at);
+    TestStore again(*restarted);
+    EXPECT_EQ(again->list(again.ino("new")).size(), 12) << at;
+  }
 }
 
 TEST_F(SharedDisk, TheRoomIsGivenBackWithTheNames) {

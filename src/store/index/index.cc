@@ -166,10 +166,17 @@ void Index::sync_locked() {
   lock.unlock();
 
   sync_log();
-  with_ballast([&] {
-    sync_mutex_.assume_held();
+  try {
+    with_ballast([&] {
+      sync_mutex_.assume_held();
+      journal_.commit(*snapshot, changed, epoch);
+    });
+  } catch (const Error& error) {
+    if (!error.is_out_of_space() || journal_.size() == journal_.snapshot_size()) throw;
+    // Changes have used up its room, and a snapshot in their place takes less.
+    journal_.discard();
     journal_.commit(*snapshot, changed, epoch);
-  });
+  }
   synced_commits_ = commits;
 }
 
@@ -185,15 +192,16 @@ void Index::sync_log() {
   }
 }
 
-bool Index::keep_room(uint64_t more) {
+bool Index::keep_room(uint64_t for_names, uint64_t for_blocks) {
   // Every change passes through the log, and must fit there whole.
-  constexpr uint64_t kLargestChange = kLeastRoom * 3 / 4;
-  const uint64_t quarter = (kLeastRoom + more - kLargestChange) / 4;
+  constexpr uint64_t kSmallChange = kLeastRoom * 3 / 4;
+  const uint64_t quarter = (kLeastRoom - kSmallChange + for_names) / 4;
   if (folder_.has_ballast()) is_cramped_ = false;
   const Lock syncing(sync_mutex_);
   const bool journal_has_room = keep_spare_room(folder_.os(), folder_.journal(), quarter);
   const Lock writing(write_mutex_);
-  room_ = {.database = 2 * quarter, .log = kLargestChange + quarter};
+  // Blocks that are no longer used gain a short row in the database before they go.
+  room_ = {.database = 2 * quarter + for_blocks / 8, .log = kSmallChange + quarter + for_blocks};
   vfs_.keep_room(room_);
   return keep_room_in_database() && journal_has_room;
 }

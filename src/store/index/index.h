@@ -43,10 +43,11 @@ class Index {
 
   // Makes every commit so far durable, in the database and in the journal.
   void sync();
-  // Gives the index's files spare room of kLeastRoom and `more` between them, and says whether they
-  // have it. They keep it when they shrink or are written anew.
+  // Gives the index's files spare room, and says whether they have it: kLeastRoom, `for_names` to
+  // grow by, and `for_blocks` to change in one transaction. They keep it when they shrink or are
+  // written anew.
   static constexpr uint64_t kLeastRoom = 128 * kKiB;
-  bool keep_room(uint64_t more);
+  bool keep_room(uint64_t for_names, uint64_t for_blocks);
   // Syncs, then shrinks the database's files to what they hold, unless the disk is nearly full.
   void trim();
   // As trim(), but rewrites both files, which takes room and holds up writers meanwhile.

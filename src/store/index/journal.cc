@@ -4,7 +4,6 @@
 #include "base/hash.h"
 #include "base/wire.h"
 #include "store/index/schema.h"
-#include "store/index/spare_room.h"
 
 namespace ckptfs {
 namespace {
@@ -73,7 +72,7 @@ class FrameWriter {
   WireWriter rows_;
 };
 
-// Durably makes all rows the whole of `file`, and returns where they end.
+// Durably replaces what `file` holds with all rows, and returns where they end.
 uint64_t write_snapshot(Db& db, uint64_t epoch, File& file) {
   FrameWriter frames(file, 0);
   for (size_t table = 0; table < kJournaledTables.size(); ++table) {
@@ -224,9 +223,9 @@ void Journal::write_anew(Db& db, uint64_t epoch) {
   const std::string draft = StoreFolder::draft_of(folder_.journal());
   const std::unique_ptr<File> file = os.open(draft, Os::Open::replace);
   const uint64_t size = write_snapshot(db, epoch, *file);
-  // The old file's spare room goes with it, so the new one must have its own first.
-  const uint64_t room = spare_room(os, folder_.journal());
-  if (room > 0 && file->reserve(size, room) == File::Reserved::no_space) {
+  // The old file's space goes with it, so the new one must have as much first.
+  const uint64_t space = os.disk_usage(folder_.journal());
+  if (space > size && file->reserve(size, space - size) == File::Reserved::no_space) {
     fail(ENOSPC, "the disk has no room for {}", draft);
   }
   file_.reset();

@@ -3,12 +3,14 @@
 #include "store/options.h"
 
 namespace ckptfs {
+namespace {
 
 uint64_t spare_room(Os& os, const std::string& path) {
-  if (!os.exists(path)) return 0;
   const uint64_t usage = os.disk_usage(path);
   return usage - std::min(usage, os.open(path, Os::Open::read)->size());
 }
+
+}  // namespace
 
 bool keep_spare_room(Os& os, const std::string& path, uint64_t bytes) {
   // Filesystems round up, and count their own records of the file.

@@ -9,8 +9,6 @@
 
 namespace ckptfs {
 
-uint64_t spare_room(Os& os, const std::string& path);
-
 // Brings the file's spare room to about `bytes`, if the disk can afford that. Says whether it has
 // that much now, which it never has on a filesystem that cannot set space aside.
 bool keep_spare_room(Os& os, const std::string& path, uint64_t bytes);

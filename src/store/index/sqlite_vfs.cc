@@ -31,6 +31,7 @@ struct SqliteVfs::Shared {
 namespace {
 
 constexpr size_t kCheckedBytes = SqliteVfs::kPageBytes - SqliteVfs::kChecksumBytes;
+constexpr size_t kWalHeaderBytes = 32;
 constexpr size_t kWalFrameHeaderBytes = 24;
 
 thread_local std::optional<Error> last_failure;
@@ -147,7 +148,7 @@ int vfs_write(sqlite3_file* file, const void* data, int size, sqlite3_int64 offs
 }
 
 // Truncating gives up a file's spare room for a moment, and on a nearly full disk perhaps for good.
-// SQLite only does it to save space: it finds the end of either file from the contents.
+// The file can stay as long as it is, since SQLite finds the end of either from the contents.
 int vfs_truncate(sqlite3_file* file, sqlite3_int64 size) {
   return guarded([&] {
     const VfsFile& mine = self(file);
@@ -156,9 +157,13 @@ int vfs_truncate(sqlite3_file* file, sqlite3_int64 size) {
     const uint64_t room = mine.is_database ? rooms.database : rooms.log;
     // The log is written again from its start, so all that is left of it is room.
     const bool is_at_stake = mine.is_database || std::cmp_less(size, room);
-    if (is_at_stake && is_nearly_full(mine.shared->os->space(mine.file->path()))) return;
-    mine.file->truncate(size);
-    if (room > 0) mine.file->reserve(size, room);
+    if (!is_at_stake || !is_nearly_full(mine.shared->os->space(mine.file->path()))) {
+      mine.file->truncate(size);
+      if (room > 0) mine.file->reserve(size, room);
+    } else if (!mine.is_database && size == 0) {
+      // Recovery stops at a damaged frame, and would put the older ones over the newer database.
+      mine.file->write(0, Bytes(kWalHeaderBytes));
+    }
   });
 }
 

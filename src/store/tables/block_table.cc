@@ -129,6 +129,10 @@ void add_uses(Db& db, std::vector<BlockId> ids, int change) {
   }
 }
 
+uint64_t count(Db& db, uint64_t most) {
+  return db.number("SELECT count(*) FROM (SELECT 1 FROM blocks LIMIT ?)", {most});
+}
+
 std::vector<BlockId> unneeded(Db& db) {
   return db.numbers(
       "SELECT id FROM blocks AS b WHERE uses = 0 "

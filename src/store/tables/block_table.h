@@ -20,6 +20,8 @@ std::vector<BlockRecord> in_pack(Db& db, PackId pack);
 std::vector<BlockRecord> dependents(Db& db, BlockId id);
 // The blocks that no file names and no other block needs.
 std::vector<BlockId> unneeded(Db& db);
+// Counts no further than `most`.
+uint64_t count(Db& db, uint64_t most);
 // The blocks that no file names, unless the same holds for their base. In order.
 std::vector<BlockId> unused_tops(Db& db);
 // The blocks that no file needs, even by way of other blocks.

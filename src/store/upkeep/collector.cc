@@ -17,10 +17,11 @@ constexpr uint64_t kThoroughDeadPercent = 1;
 
 // Keeps each transaction short, for the writers that wait behind it. On a full disk it must also
 // fit in the room that the index's log has.
-size_t rows_at_once(const Core& core) {
+size_t rows_at_once(const Core& core, size_t usual = 512) {
   const DiskSpace space = core.space();
   // A quota does not show in the free space, but the ballast goes when it is met.
-  return space.available > disk_reserve(space) / 2 && core.folder.has_ballast() ? 512 : 8;
+  const bool has_room = space.available > disk_reserve(space) / 2 && core.folder.has_ballast();
+  return has_room ? usual : divide_up(usual, 64);
 }
 
 void in_slices(std::span<const uint64_t> ids, size_t most,
@@ -120,7 +121,7 @@ bool Collector::erase_unused_contents() {
     waiting_for_readers_ = true;
   }
 
-  in_slices(unused, 8, [&](std::span<const ContentId> slice) {
+  in_slices(unused, rows_at_once(core_, 8), [&](std::span<const ContentId> slice) {
     core_.index.write([&](Db& db) {
       for (const ContentId id : slice) {
         if (content_table::is_unused(db, id)) content_table::erase(db, id);

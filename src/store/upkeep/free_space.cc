@@ -27,6 +27,12 @@ void FreeSpace::admit(uint64_t bytes) {
   }
 }
 
+void FreeSpace::admit_name() {
+  if (is_roomy_ || !is_full(core_.space())) return;
+  review_soon();
+  admit(1);
+}
+
 void FreeSpace::prepare_for(uint64_t bytes) {
   try {
     review(bytes);
@@ -115,14 +121,22 @@ void FreeSpace::keep_room_for_index() {
     const uint64_t reserve = disk_reserve(space);
     // A roomy disk is not about to fill, so less is enough there.
     const uint64_t margin = is_nearly_full(space) ? reserve / 16 : 0;
+    if (is_nearly_full(space)) is_roomy_ = false;
     const auto last = index_room_.lock();
-    if (const uint64_t commits = core_.index.commits();
-        commits != last->commits || margin != last->margin) {
+    const uint64_t commits = core_.index.commits();
+    const bool is_worth_another_try = last->lacking > 0 && space.available > 2 * last->available;
+    if (commits != last->commits || margin != last->margin || is_worth_another_try) {
       // Deleting a name adds rows to the history and the feed before any space comes free.
       constexpr uint64_t kRoomForEachName = kKiB;
+      // Erasing one file changes the row of each block that it uses, and those may lie anywhere.
+      constexpr uint64_t kRoomForEachBlock = 128;
       const uint64_t names = names_table::count(*core_.index.read());
       const uint64_t for_names = std::min(names * kRoomForEachName, reserve / 2);
-      *last = {commits, margin, core_.index.keep_room(for_names + margin) ? 0 : for_names};
+      const uint64_t for_blocks =
+          block_table::count(*core_.index.read(), reserve / 4 / kRoomForEachBlock) *
+          kRoomForEachBlock;
+      const bool is_kept = core_.index.keep_room(for_names + margin, for_blocks);
+      *last = {commits, margin, space.available, is_kept ? 0 : for_names + for_blocks};
     }
     const uint64_t ballast = Index::kLeastRoom + margin + last->lacking;
     if (space.available > 4 * ballast) core_.folder.keep_ballast(ballast);

@@ -17,6 +17,8 @@ class FreeSpace {
 
   // Before a write: returns at once, waits for packing to catch up, or throws ENOSPC.
   void admit(uint64_t bytes);
+  // Before a new name, which on a full disk would use up the room that is kept for deleting.
+  void admit_name();
   // For writers that cannot be held back: makes room for `bytes` if it can.
   void prepare_for(uint64_t bytes);
   // Has the next admit() look at the disk.
@@ -37,6 +39,7 @@ class FreeSpace {
   struct IndexRoom {
     uint64_t commits = UINT64_MAX;
     uint64_t margin = 0;
+    uint64_t available = 0;
     uint64_t lacking = 0;  // could not be set aside, so the ballast holds it
   };
 

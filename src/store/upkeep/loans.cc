@@ -59,9 +59,7 @@ void Loans::settle() {
 }
 
 bool Loans::is_disk_full() const {
-  // A filesystem refuses a large write before its very last block is gone.
-  constexpr uint64_t kNoRoom = kMiB;
-  return core_.space().available < kNoRoom;
+  return is_full(core_.space());
 }
 
 // Packing and collection get it back while the writers rest.

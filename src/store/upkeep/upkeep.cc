@@ -277,6 +277,8 @@ void Upkeep::collect(bool drop_history, const Progress& progress) {
   free_space_.pack(staged, hold.heartbeat());
   undo_casts(hold.heartbeat());
   clear(Collector::Effort::thorough);
+  // First for the files that are about to be cut, and then for a journal that is written anew.
+  free_space_.keep_room_for_index();
   core_.index.trim();
   if (drop_history) core_.index.compact();
   free_space_.keep_room_for_index();

@@ -33,7 +33,7 @@ class Upkeep {
   Loans& loans() { return loans_; }
   Packer& packer() { return packer_; }
   Mender& mender() { return mender_; }
-  const FreeSpace& free_space() const { return free_space_; }
+  FreeSpace& free_space() { return free_space_; }
   std::vector<std::string> errors();
 
  private:
