@@ -12,8 +12,13 @@
 namespace ckptfs {
 namespace {
 
-constexpr int kUsualLogPages = 1000;
 constexpr int kCrampedLogPages = 8;
+
+// How long the log may grow. On a nearly full disk it stays that long, so a small disk gets less.
+int usual_log_pages(const DiskSpace& space) {
+  return static_cast<int>(
+      std::min<uint64_t>(1000, disk_reserve(space) / 16 / SqliteVfs::kPageBytes));
+}
 
 void note_changed_row(void* rows, int /*operation*/, const char* /*database*/, const char* table,
                       sqlite3_int64 id) {
@@ -66,7 +71,11 @@ void Index::create(Os& os, const std::string& path, const std::function<void(Db&
 }
 
 Index::Index(const StoreFolder& folder, bool read_only)
-    : folder_(folder), read_only_(read_only), vfs_(folder.os(), read_only), journal_(folder) {
+    : folder_(folder),
+      read_only_(read_only),
+      log_pages_(usual_log_pages(folder.os().space(folder.path()))),
+      vfs_(folder.os(), read_only),
+      journal_(folder) {
   Os& os = folder.os();
   if (!os.exists(folder.index()) || os.open(folder.index(), Os::Open::read)->size() == 0) {
     fail_damaged("the index of {0} is missing; `ckptfs verify --repair --store {0}` rebuilds it",
@@ -133,7 +142,7 @@ void Index::write(const std::function<void(Db&)>& change) {
 void Index::transact(const std::function<void(Db&)>& change) {
   if (failed_sync_) throw Error(*failed_sync_);
   // A log that took the last free space could never be copied into the database.
-  sqlite3_wal_autocheckpoint(writer_->native(), is_cramped_ ? kCrampedLogPages : kUsualLogPages);
+  sqlite3_wal_autocheckpoint(writer_->native(), is_cramped_ ? kCrampedLogPages : log_pages_);
   const int64_t changes = sqlite3_total_changes64(writer_->native());
   try {
     writer_->transact(change);

@@ -71,6 +71,7 @@ class Index {
 
   const StoreFolder& folder_;
   const bool read_only_;
+  const int log_pages_;
   SqliteVfs vfs_;
   std::atomic<uint64_t> commits_ = 0;
   std::atomic<bool> is_cramped_ = false;  // from meeting a full disk until the ballast is back
