@@ -210,19 +210,20 @@ bool Index::keep_room(uint64_t for_names, uint64_t for_blocks) {
   const bool journal_has_room = keep_spare_room(folder_.os(), folder_.journal(), quarter);
   const Lock writing(write_mutex_);
   // Blocks that are no longer used gain a short row in the database before they go.
-  room_ = {.database = 2 * quarter + for_blocks / 8, .log = kSmallChange + quarter + for_blocks};
-  vfs_.keep_room(room_);
+  vfs_.keep_room(
+      {.database = 2 * quarter + for_blocks / 8, .log = kSmallChange + quarter + for_blocks});
   return keep_room_in_database() && journal_has_room;
 }
 
 bool Index::keep_room_in_database() {
   Os& os = folder_.os();
-  const bool log_has_room = keep_spare_room(os, StoreFolder::log_of(folder_.index()), room_.log);
+  const SqliteVfs::Room room = vfs_.room();
+  const bool log_has_room = keep_spare_room(os, StoreFolder::log_of(folder_.index()), room.log);
   // New pages wait in the log, which cannot be used again until they fit in the database.
   const uint64_t whole = writer_->number("PRAGMA page_count") * SqliteVfs::kPageBytes;
   const uint64_t waiting =
       whole - std::min(whole, os.open(folder_.index(), Os::Open::read)->size());
-  return keep_spare_room(os, folder_.index(), waiting + room_.database) && log_has_room;
+  return keep_spare_room(os, folder_.index(), waiting + room.database) && log_has_room;
 }
 
 void Index::trim() {

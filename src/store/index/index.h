@@ -15,6 +15,8 @@ namespace ckptfs {
 // commit survives the death of the process at once, and power loss after sync(). Thread-safe.
 class Index {
  public:
+  static constexpr uint64_t kLeastRoom = 128 * kKiB;
+
   // One consistent view of the index, for the thread that holds it. Hold it briefly.
   class Snapshot {
    public:
@@ -46,7 +48,6 @@ class Index {
   // Gives the index's files spare room, and says whether they have it: kLeastRoom, `for_names` to
   // grow by, and `for_blocks` to change in one transaction. They keep it when they shrink or are
   // written anew.
-  static constexpr uint64_t kLeastRoom = 128 * kKiB;
   bool keep_room(uint64_t for_names, uint64_t for_blocks);
   // Syncs, then shrinks the database's files to what they hold, unless the disk is nearly full.
   void trim();
@@ -85,7 +86,6 @@ class Index {
   Mutex write_mutex_;
   std::unique_ptr<Db> writer_ GUARDED_BY(write_mutex_);
   std::set<Journal::RowId> changed_ GUARDED_BY(write_mutex_);
-  SqliteVfs::Room room_ GUARDED_BY(write_mutex_);
   std::optional<Error> failed_sync_ GUARDED_BY(write_mutex_);
 
   Mutex readers_mutex_;

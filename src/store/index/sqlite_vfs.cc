@@ -294,6 +294,10 @@ void SqliteVfs::keep_room(Room room) {
   *shared_->room.lock() = room;
 }
 
+SqliteVfs::Room SqliteVfs::room() const {
+  return *shared_->room.lock();
+}
+
 void SqliteVfs::while_moving_pages(const std::function<void()>& change) {
   is_moving_pages = true;
   const std::shared_ptr<void> done(nullptr, [](void*) { is_moving_pages = false; });

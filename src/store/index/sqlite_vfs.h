@@ -29,6 +29,7 @@ class SqliteVfs {
     uint64_t log = 0;
   };
   void keep_room(Room room);
+  Room room() const;
 
   // The error behind this thread's last failed SQLite I/O.
   static std::optional<Error> take_failure();
